@@ -1,0 +1,3 @@
+from benchmarks.harness import main
+
+main("benchmarks", "Time fdfi beside other tools.")

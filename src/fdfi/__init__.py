@@ -1,0 +1,24 @@
+"""Explain models and data, with uncertainty you can trust."""
+
+from fdfi.core.lazy import lazy_exports
+from fdfi.core.version import __version__ as __version__
+
+_HOMES = {
+    "OTExplainer": ".explainers",
+    "EOTExplainer": ".explainers",
+    "FlowExplainer": ".explainers",
+    "Crossfitting": ".explainers",
+    "TreeExplainer": ".explainers",
+    "LinearExplainer": ".explainers",
+    "KernelExplainer": ".explainers",
+    "CalibratedExplainer": ".alternatives",
+    "transfer_entropy_parameter_sensitivity": ".transfer_entropy",
+    "plot_transfer_entropy_sensitivity": ".plots",
+    "importance_sensitivity": ".sensitivity",
+    "load": ".loading",
+    "explainers": ".explainers",
+    "plots": ".plots",
+}
+
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -1,0 +1,1 @@
+"""What several tools share: tables, models, checks, threads and files."""

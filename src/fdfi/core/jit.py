@@ -1,0 +1,30 @@
+"""How every numba kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(*, fastmath: bool | set[str] = False, inline: bool = False) -> Callable[[F], F]:
+    """Compile on first use and cache on disk.
+
+    Kernels are serial and release the GIL; `fdfi.core.parallel` spreads them over cores.
+    numba's own thread pool is avoided because it is not safe under both threads and forks.
+    """
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": fastmath,
+        "inline": "always" if inline else "never",
+    }
+
+    def compile_(function: F) -> F:
+        try:
+            return cast("F", numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # neither the package's folder nor the user's cache is writable
+            return cast("F", numba.njit(**options)(function))
+
+    return compile_

@@ -1,0 +1,143 @@
+"""Independent tasks on threads, or on whichever joblib backend the user configured."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from time import monotonic
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SECONDS_BEFORE_PROGRESS = 2.0
+_worker = threading.local()
+
+
+def check_n_jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0; got {n_jobs!r}.")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def worker_count(n_jobs: int | None) -> int:
+    """Threads to use: every core for ``None`` or -1, and one inside another worker."""
+    if getattr(_worker, "busy", False):
+        return 1
+    if n_jobs is not None and n_jobs > 0:
+        return n_jobs
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = cores or 1
+    # joblib and Dask set this variable in their worker processes.
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        cores = min(cores, int(limit))
+    return max(1, cores + 1 + (n_jobs or -1))
+
+
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    """Consecutive slices of at most ``size`` rows."""
+    size = max(1, size)
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def run_tasks(
+    function: Callable[[T], R],
+    tasks: Sequence[T],
+    n_jobs: int | None = None,
+    *,
+    progress: str | None = None,
+    threads_by_default: bool = True,
+) -> Iterator[R]:
+    """Yield ``function(task)`` for each task, in order. Nothing runs until you iterate.
+
+    ``progress`` labels a bar that appears on long work, in a terminal or a notebook.
+    Pass ``threads_by_default=False`` when tasks call code that may not be thread-safe: it
+    then runs in parallel only if ``n_jobs`` or a joblib backend asks for that.
+    """
+    if getattr(_worker, "busy", False):
+        return map(function, tasks)
+    backend, configured_jobs = _configured_backend()
+    n_jobs = configured_jobs if n_jobs is None else n_jobs
+    workers = min(worker_count(n_jobs), len(tasks))
+    results: Iterator[R]
+    if backend is not None and n_jobs != 1:
+        results = _on_joblib(function, tasks, n_jobs or -1, backend)
+    elif workers > 1 and (threads_by_default or n_jobs is not None):
+        results = _on_threads(function, tasks, workers)
+    else:
+        results = map(function, tasks)
+    return results if progress is None else _with_progress(results, len(tasks), progress)
+
+
+def _configured_backend() -> tuple[Any, int | None]:
+    """The backend and worker count of an enclosing ``joblib.parallel_config``."""
+    if "joblib" not in sys.modules:
+        return None, None
+    from joblib.parallel import ThreadingBackend, get_active_backend
+
+    backend, n_jobs = get_active_backend(prefer="threads")
+    if type(backend) is ThreadingBackend:
+        # Asking for threads resets the worker count, so ask again without the preference.
+        return None, get_active_backend()[1]
+    return backend, n_jobs
+
+
+@cache
+def _native_pools(n_modules: int) -> Any:
+    """Finding the pools is slow, so look again only after further imports."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def single_threaded(user_api: str = "blas") -> Iterator[None]:
+    """Keep BLAS (process-wide) or OpenMP (in this thread) from starting threads."""
+    with _native_pools(len(sys.modules)).limit(limits=1, user_api=user_api):
+        yield
+
+
+def _as_worker(function: Callable[[T], R], task: T) -> R:
+    _worker.busy = True
+    try:
+        with single_threaded("openmp"):
+            return function(task)
+    finally:
+        _worker.busy = False
+
+
+def _on_threads(function: Callable[[T], R], tasks: Sequence[T], workers: int) -> Iterator[R]:
+    # joblib's own thread backend polls every 10 ms, which is longer than many whole jobs.
+    with single_threaded(), ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(lambda task: _as_worker(function, task), tasks)
+
+
+def _on_joblib(
+    function: Callable[[T], R], tasks: Sequence[T], n_jobs: int, backend: Any
+) -> Iterator[R]:
+    from joblib import Parallel, delayed
+
+    return_as = "generator" if backend.supports_return_generator else "list"
+    parallel = Parallel(n_jobs=n_jobs, return_as=return_as)
+    yield from parallel(delayed(_as_worker)(function, task) for task in tasks)
+
+
+def _with_progress(results: Iterable[R], total: int, label: str) -> Iterator[R]:
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    start, bar = monotonic(), None
+    try:
+        for done, result in enumerate(results, 1):
+            if bar is not None:
+                bar.update()
+            elif watched and done < total and monotonic() - start > _SECONDS_BEFORE_PROGRESS:
+                from tqdm import tqdm
+
+                bar = tqdm(total=total, initial=done, desc=label, leave=False)
+            yield result
+    finally:
+        if bar is not None:
+            bar.close()

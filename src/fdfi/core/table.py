@@ -1,0 +1,230 @@
+"""The one place where a user's table becomes an array of codes, and back."""
+
+import sys
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fdfi.core.checks import listing, suggestion
+from fdfi.core.columns import Column, as_nominal, numeric_column
+from fdfi.core.containers import Container, container_of, read_columns, write_table
+from fdfi.core.types import Array, Table
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What it takes to turn codes (see `Column`) back into the user's kind of table.
+
+    The columns of an array are named ``X0``, ``X1`` and so on.
+    """
+
+    columns: tuple[Column, ...]
+    container: Container
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def decode(self, codes: Array) -> Table:
+        """A table of the original container, names and dtypes. It may share ``codes``."""
+        return write_table(self.container, self.columns, codes)
+
+    def read(self, table: Table, argument: str = "X") -> tuple["Schema", Array]:
+        """Encode further rows, matching columns by name (arrays: by position).
+
+        Returns a schema that also covers these rows, and their read-only codes. New levels
+        are appended, so earlier codes keep their meaning. It is this very schema when the
+        rows hold nothing new.
+        """
+        if _is_pandas_row(table):
+            table = table.to_frame().T.infer_objects()
+        elif container_of(table) == "numpy" and np.ndim(table) == 1 and len(table) == len(self):
+            table = [table]
+        other, codes = read_table(table, argument=argument)
+        order = self._match(other, argument)
+        if order != list(range(len(self))):
+            codes = codes[:, order]
+        columns = []
+        for position, column in enumerate(self.columns):
+            values = codes[:, position]
+            merged, recoded = _merge(column, other.columns[order[position]], values, argument)
+            if recoded is not values:
+                codes = codes if codes.flags.writeable else codes.copy()
+                codes[:, position] = recoded
+            columns.append(merged)
+        codes.flags.writeable = False
+        unchanged = all(new is old for new, old in zip(columns, self.columns, strict=True))
+        return (self if unchanged else replace(self, columns=tuple(columns))), codes
+
+    def _match(self, other: "Schema", argument: str) -> list[int]:
+        if "numpy" in (self.container, other.container):
+            if len(other) != len(self):
+                raise ValueError(
+                    f"{argument} has {len(other)} columns, but {len(self)} were expected."
+                )
+            return list(range(len(self)))
+        position = {name: index for index, name in enumerate(other.names)}
+        if absent := [name for name in self.names if name not in position]:
+            raise ValueError(f"{argument} lacks the column {listing(absent)}.")
+        if len(other) > len(self):
+            extra = [name for name in other.names if name not in self.names]
+            raise ValueError(f"{argument} has the unexpected column {listing(extra)}.")
+        return [position[name] for name in self.names]
+
+
+def read_table(
+    table: Table, categorical_features: Iterable[Hashable] | None = None, argument: str = "data"
+) -> tuple[Schema, Array]:
+    """Describe a table and return its codes: float64, read-only, one row per row.
+
+    Args:
+        categorical_features: Names or positions of numeric columns that hold levels.
+        argument: What errors call the table.
+    """
+    container = container_of(table)
+    if container == "numpy":
+        table = _as_array(table, argument)
+    if 0 in table.shape:
+        raise ValueError(f"{argument} is empty: its shape is {tuple(table.shape)}.")
+    if container == "numpy" and table.dtype.kind == "f":
+        columns, codes = _read_floats(table)
+    else:
+        columns, codes = [], np.empty(table.shape)
+        for position, (column, values) in enumerate(read_columns(table)):
+            columns.append(column)
+            codes[:, position] = values
+    names = [column.name for column in columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{argument} has more than one column named {listing(repeated)}.")
+    if (infinite := np.isinf(codes)).any():
+        row, position = np.unravel_index(infinite.argmax(), codes.shape)
+        raise ValueError(f"{argument} has an infinity in column {names[position]!r}, row {row}.")
+    if categorical_features is not None:
+        codes = codes.copy()
+        for position in find_columns(names, categorical_features, "categorical_features"):
+            if not columns[position].is_discrete:
+                columns[position], codes[:, position] = as_nominal(
+                    columns[position], codes[:, position]
+                )
+    codes = codes.view()  # the flag must not land on the user's own array
+    codes.flags.writeable = False
+    return Schema(tuple(columns), container), codes
+
+
+def find_columns(names: Sequence[Hashable], wanted: Any, argument: str) -> list[int]:
+    """Positions of one or several features, given by name, by position or as a mask."""
+    wanted = [wanted] if isinstance(wanted, str | Integral) else list(wanted)
+    if len(wanted) == len(names) and all(isinstance(item, bool | np.bool_) for item in wanted):
+        return np.flatnonzero(wanted).tolist()
+    position = {name: index for index, name in enumerate(names)}
+    found = []
+    for item in wanted:
+        if item in position:
+            found.append(position[item])
+        elif isinstance(item, Integral) and 0 <= int(item) < len(names):
+            found.append(int(item))
+        else:
+            raise ValueError(
+                f"{argument} names the unknown feature {listing([item])}.{suggestion(item, names)}"
+                f" The features are {listing(names)}."
+            )
+    return found
+
+
+def _is_pandas_row(table: Table) -> bool:
+    return isinstance(table, getattr(sys.modules.get("pandas"), "Series", ()))
+
+
+def _as_array(table: Table, argument: str) -> Array:
+    if hasattr(table, "toarray"):
+        raise TypeError(f"{argument} is sparse; pass {argument}.toarray().")
+    if np.ma.isMaskedArray(table):
+        table = table.astype(float).filled(np.nan)
+    array = np.asarray(table)
+    if array.dtype.kind == "U" and not isinstance(table, np.ndarray):
+        array = np.asarray(table, dtype=object)  # keep the numbers in mixed rows as numbers
+    if array.ndim != 2:
+        raise ValueError(
+            f"{argument} must be a table of rows and columns (a 2-D array, or a pandas, Polars "
+            f"or Arrow table); got {type(table).__name__} of shape {array.shape}."
+        )
+    return array
+
+
+def _read_floats(table: Array) -> tuple[list[Column], Array]:
+    gaps = np.isnan(table).any(axis=0).tolist()
+    columns = [
+        Column(f"X{position}", "continuous", table.dtype, has_missing=gap)
+        for position, gap in enumerate(gaps)
+    ]
+    return columns, np.ascontiguousarray(table, dtype=float)
+
+
+def _merge(known: Column, new: Column, codes: Array, argument: str) -> tuple[Column, Array]:
+    """Widen a known column to cover new values, and express those in its codes."""
+    if new.has_missing and not known.has_missing:
+        known = replace(known, has_missing=True)
+    if new.has_missing and np.isnan(codes).all():
+        return known, codes
+    if known.is_discrete:
+        if not new.is_discrete:
+            new, codes = as_nominal(new, codes)
+        return _merge_levels(known, new, codes, argument)
+    if new.is_discrete or (new.kind == "date") != (known.kind == "date"):
+        expected = "dates" if known.kind == "date" else "numbers"
+        raise ValueError(
+            f"Column {known.name!r} of {argument} should hold {expected}, but holds values "
+            f"such as {new.value(np.nanmin(codes))!r}."
+        )
+    if known.kind == "date" and new.step < known.step:
+        known = replace(known, step=new.step)
+    elif known.kind == "integer" and not _fits(known.dtype, codes[~np.isnan(codes)]):
+        whole = not np.nansum(codes % 1)
+        widened = numeric_column(known.name, "integer" if whole else "continuous", None, codes)
+        known = replace(known, kind=widened.kind, step=widened.step, dtype=_wide_dtype(known))
+    return known, codes
+
+
+def _fits(dtype: Any, values: Array) -> bool:
+    """Whether an integer dtype of any library can hold these values."""
+    name = str(dtype).lower().partition("[")[0]
+    limits = np.iinfo(name if name.lstrip("u").startswith("int") else "int64")
+    return not (values % 1).any() and limits.min <= values.min() and values.max() <= limits.max
+
+
+def _wide_dtype(column: Column) -> Any:
+    library = type(column.dtype).__module__.partition(".")[0]
+    if library == "polars":
+        return sys.modules[library].Float64
+    return sys.modules[library].float64() if library == "pyarrow" else np.dtype(float)
+
+
+def _merge_levels(known: Column, new: Column, codes: Array, argument: str) -> tuple[Column, Array]:
+    if new.levels == known.levels:
+        return known, codes
+    position = {level: index for index, level in enumerate(known.levels)}
+    if unseen := [level for level in new.levels if level not in position]:
+        allowed = getattr(known.dtype, "categories", None)
+        is_text = {isinstance(level, str) for level in known.levels}
+        foreign = [
+            level
+            for level in unseen
+            if (allowed is not None and level not in list(allowed))
+            or (is_text and isinstance(level, str) not in is_text)
+        ]
+        if foreign:
+            raise ValueError(
+                f"Column {known.name!r} of {argument} has the level {listing(foreign)}, which is "
+                f"not among its categories: {listing(known.levels if allowed is None else allowed)}."
+            )
+        position.update({level: len(known.levels) + index for index, level in enumerate(unseen)})
+        known = replace(known, levels=(*known.levels, *unseen))
+    recode = np.array([*(position[level] for level in new.levels), np.nan])
+    return known, recode[np.nan_to_num(codes, nan=-1).astype(np.intp)]

@@ -1,0 +1,8 @@
+"""Explainers: disentangled importance and Shapley values."""
+
+from fdfi.core.lazy import lazy_exports
+
+_HOMES: dict[str, str] = {}
+
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -1,0 +1,1 @@
+"""From per-row scores to standard errors, intervals and tests."""

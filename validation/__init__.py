@@ -1,0 +1,1 @@
+"""Simulations with known answers. Run ``python -m validation --help``."""

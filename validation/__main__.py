@@ -1,0 +1,3 @@
+from benchmarks.harness import main
+
+main("validation", "Check coverage, error rates and power by simulation.")
