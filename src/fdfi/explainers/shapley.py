@@ -1,0 +1,107 @@
+"""What the Tree, Linear and Kernel explainers have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fdfi.core.model import Model
+from fdfi.core.table import Schema
+from fdfi.core.types import Array, Table
+from fdfi.inference.estimate import Design
+from fdfi.inference.scores import Explainer
+from fdfi.shapley.result import ShapleyResult
+from fdfi.trees.ensemble import Link
+
+_SCALE_BEFORE_LINK = {
+    "logistic": "log-odds",
+    "softmax": "softmax score",
+    "exp": "log of the prediction",
+    "signed_square": "signed square root of the prediction",
+}
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """What an explainer computed for some rows.
+
+    Attributes:
+        model: The model that was explained.
+        values: Shape (rows, features, outputs), also for one output; likewise the errors.
+        link: What turns the explained output into that of `Model.predict`.
+    """
+
+    model: Model
+    values: Array
+    algorithm: str
+    settings: Mapping[str, Any]
+    link: Link = "identity"
+    monte_carlo_se: Array | None = None
+
+
+class ShapleyExplainer(Explainer[ShapleyResult], ABC):
+    """An explainer whose values, added to ``expected_value``, give the model's output."""
+
+    #: The average output, shape (outputs,). Subclasses set it when they are built.
+    _base: Array
+
+    @abstractmethod
+    def _read(self, X: Table) -> tuple[Schema, Array]:
+        """The codes of ``X``, and a schema that covers them."""
+
+    @abstractmethod
+    def _attribute(self, schema: Schema, codes: Array) -> Attribution: ...
+
+    @property
+    def expected_value(self) -> float | Array:
+        """The base value: a number, or an array with one for each output."""
+        return float(self._base[0]) if len(self._base) == 1 else self._base.copy()
+
+    def shap_values(self, X: Table) -> Array:
+        """The values alone: shape (rows, features), or (rows, features, outputs)."""
+        return without_single_output(self._attribute(*self._read(X)).values)
+
+    def __call__(
+        self, X: Table, *, sample_weight: Any = None, clusters: Any = None
+    ) -> ShapleyResult:
+        """Explain each row of ``X``.
+
+        Args:
+            sample_weight: Each row's weight in ``phi_X`` and its intervals.
+            clusters: A label for each row. Rows that share one may be dependent, which widens
+                the intervals.
+        """
+        schema, codes = self._read(X)
+        design = Design(len(codes))
+        if sample_weight is not None or clusters is not None:
+            design = Design.checked(len(codes), sample_weight, clusters)
+        found = self._attribute(schema, codes)
+        errors, classes, outputs = found.monte_carlo_se, found.model.classes, len(self._base)
+        self._latest = ShapleyResult(
+            feature_names=schema.names,
+            shap_values=without_single_output(found.values),
+            base_values=without_single_output(np.tile(self._base, (len(codes), 1))),
+            output_scale=_SCALE_BEFORE_LINK.get(found.link)
+            or ("prediction" if classes is None else "probability"),
+            output_names=tuple(range(outputs) if classes is None else classes[-outputs:].tolist()),
+            is_classifier=classes is not None,
+            algorithm=found.algorithm,
+            settings=found.settings,
+            feature_codes=codes.copy(),  # the codes may be the user's own array
+            feature_kinds=tuple(column.kind for column in schema.columns),
+            feature_dtypes=tuple(
+                str(column.dtype) if column.kind == "date" else "" for column in schema.columns
+            ),
+            feature_levels=tuple(column.levels for column in schema.columns),
+            monte_carlo_se=None if errors is None else without_single_output(errors),
+            weights=design.weights,
+            clusters=design.clusters,
+        )
+        return self._latest
+
+
+def without_single_output(array: Array) -> Array:
+    """Drop the last axis, that of the outputs, if there is only one."""
+    return array[..., 0] if array.shape[-1] == 1 else array

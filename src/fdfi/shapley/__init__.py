@@ -1,0 +1,1 @@
+"""Shapley values: the kernels that compute them, and their result."""
