@@ -3,14 +3,34 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
 
 #: What turns raw scores into the output of `Model.predict`.
 Link = Literal["identity", "logistic", "softmax", "exp", "signed_square"]
 
+#: The largest magnitude that counts as zero where ``zero_is_missing``.
+ZERO = 1e-35
+_CELLS_PER_BLOCK = 2**18
+
 
 class UnsupportedModel(TypeError):
     """The model has no exact array form. The message names the cause."""
+
+
+def apply_link(link: Link, raw: Array) -> Array:
+    """Turn raw scores of shape (..., outputs) into predictions of the same shape."""
+    if link == "identity":
+        return raw
+    if link == "logistic":
+        with np.errstate(over="ignore"):
+            return 1.0 / (1.0 + np.exp(-raw))
+    if link == "softmax":
+        weights = np.exp(raw - raw.max(axis=-1, keepdims=True))
+        return weights / weights.sum(axis=-1, keepdims=True)
+    return np.exp(raw) if link == "exp" else raw * np.abs(raw)
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,9 @@ class TreeEnsemble:
     - Otherwise: if ``code <= threshold``.
 
     A tree's nodes are contiguous, with each parent before its children.
+
+    The form holds for the schema that it was read with. Read it again once `Schema.read` has
+    widened that schema.
     """
 
     roots: Array  # (trees + 1,) int32: each tree's first node, then the number of nodes
@@ -41,6 +64,51 @@ class TreeEnsemble:
     cover: Array  # (nodes,) float64: the training weight that reached the node
     base: Array  # (outputs,) float64; a binary classifier has one output
     link: Link
+    # (2, columns): the least and greatest code that the model takes for missing, such as
+    # XGBoost's ``missing=-999``. Only `read_trees` with ``accept_sentinels`` sets it.
+    sentinels: Array | None = None
+
+    def without_sentinels(self, codes: Array) -> Array:
+        """The codes that the splits read: NaN in place of each sentinel."""
+        if self.sentinels is None:
+            return codes
+        low, high = self.sentinels
+        return np.where((low <= codes) & (codes <= high), np.nan, codes)
+
+    def goes_left(self, nodes: Array, codes: Array) -> Array:
+        """Whether each code goes left at its node. Both arrays have the same shape."""
+        left = codes <= self.threshold[nodes]
+        missing = np.isnan(codes) | (self.zero_is_missing[nodes] & (np.abs(codes) <= ZERO))
+        if len(self.level_left):
+            start = self.level_start[nodes]
+            looked_up = (start >= 0) & ~missing
+            left[looked_up] = self.level_left[start[looked_up] + codes[looked_up].astype(np.intp)]
+        left[missing] = self.missing_left[nodes[missing]]
+        return left
+
+    def leaves(self, codes: Array) -> Array:
+        """The leaf that each row reaches in each tree, shape (n, trees)."""
+        codes = self.without_sentinels(codes)
+        n_trees, cells = len(self.first_output), codes.ravel()
+        reached = np.tile(self.roots[:-1].astype(np.intp), len(codes))
+        walking = np.flatnonzero(self.feature[reached] >= 0)
+        nodes, row_start = reached[walking], walking // max(n_trees, 1) * codes.shape[1]
+        while len(nodes):
+            left = self.goes_left(nodes, cells[row_start + self.feature[nodes]])
+            nodes = np.where(left, self.left[nodes], self.right[nodes]).astype(np.intp)
+            if not (onward := self.feature[nodes] >= 0).all():
+                reached[walking] = nodes
+                walking, nodes, row_start = walking[onward], nodes[onward], row_start[onward]
+        return reached.reshape(len(codes), n_trees)
+
+    def raw(self, codes: Array) -> Array:
+        """Raw scores, shape (n, outputs)."""
+        scores, width = np.tile(self.base, (len(codes), 1)), self.value.shape[1]
+        for rows in row_blocks(len(codes), _CELLS_PER_BLOCK // (len(self.roots) * width)):
+            values = self.value[self.leaves(codes[rows])]
+            for first in np.unique(self.first_output):
+                scores[rows, first : first + width] += values[:, self.first_output == first].sum(1)
+        return scores
 
 
 @dataclass(frozen=True)
@@ -57,3 +125,19 @@ class LinearModel:
     level_effects: dict[int, Array]  # column -> (levels, outputs)
     base: Array  # (outputs,)
     link: Link
+
+    def terms(self, codes: Array) -> Array:
+        """What each column adds to the raw score, shape (n, columns, outputs)."""
+        terms = codes[:, :, None] * self.slope + self.offset
+        for column, effects in self.level_effects.items():
+            terms[:, column] = effects[np.nan_to_num(codes[:, column]).astype(np.intp)]
+        rows, columns = np.nonzero(np.isnan(codes))
+        terms[rows, columns] = self.missing_effect[columns]
+        return terms
+
+    def raw(self, codes: Array) -> Array:
+        """Raw scores, shape (n, outputs)."""
+        scores = np.empty((len(codes), len(self.base)))
+        for rows in row_blocks(len(codes), _CELLS_PER_BLOCK // self.slope.size):
+            scores[rows] = self.base + self.terms(codes[rows]).sum(axis=1)
+        return scores

@@ -1,0 +1,93 @@
+"""Reading a fitted model into an array form that is checked against its predictions."""
+
+from types import ModuleType
+from typing import Any
+
+from fdfi.core.model import Model, is_fitted
+from fdfi.core.types import Array
+from fdfi.trees import from_sklearn, linear
+from fdfi.trees.classes import check_not_overridden, known_class
+from fdfi.trees.ensemble import LinearModel, TreeEnsemble, UnsupportedModel
+from fdfi.trees.fold import fold_inputs
+from fdfi.trees.inputs import input_features, trace_inputs
+from fdfi.trees.probe import check_linear, check_trees, linear_precision
+from fdfi.trees.steps import split_pipeline, trace, trace_unfitted
+
+_READERS: dict[str, ModuleType] = {"sklearn": from_sklearn}
+
+
+def read_trees(model: Model, codes: Array, *, accept_sentinels: bool = False) -> TreeEnsemble:
+    """The array form of a tree model, in the columns and codes of ``model.schema``.
+
+    Args:
+        codes: Real rows, at least one.
+        accept_sentinels: A promise to pass all codes through `TreeEnsemble.without_sentinels`.
+            It admits models that take a number other than zero for missing.
+
+    Raises:
+        UnsupportedModel: There is no exact form. The message names the cause.
+    """
+    steps, estimator = split_pipeline(model.estimator)
+    library = _tree_library(estimator)
+    if library is None:
+        raise UnsupportedModel(f"{_describe(estimator)} is not a tree model that can be read.")
+    check_not_overridden(estimator, library)
+    inputs = trace_inputs(model, steps, codes)
+    native = _READERS[library].read(estimator)
+    trees = fold_inputs(native, inputs, codes)
+    check_trees(trees, model, codes, native.precision)
+    return trees
+
+
+def read_linear(model: Model, codes: Array) -> LinearModel:
+    """The array form of a linear model, in the columns and codes of ``model.schema``.
+
+    Args:
+        codes: Real rows, at least one.
+
+    Raises:
+        UnsupportedModel: There is no exact form. The message names the cause.
+    """
+    steps, estimator = split_pipeline(model.estimator)
+    if not known_class(estimator, "sklearn", linear.CLASSES):
+        raise UnsupportedModel(f"{_describe(estimator)} is not a linear model that can be read.")
+    check_not_overridden(estimator, "sklearn")
+    weights, base, link = linear.read_weights(estimator)
+    form = linear.fold_weights(weights, base, link, trace_inputs(model, steps, codes))
+    check_linear(form, model, codes, linear_precision(model, weights))
+    return form
+
+
+def categorical_inputs(model: Model) -> list[int]:
+    """Positions of the schema's numeric columns that the model reads as categories.
+
+    Read the table with these as ``categorical_features`` before asking for an array form.
+    The model is not called, so ``Model(estimator.predict, estimator, schema)`` will do, and
+    the estimator may be unfitted. The list is empty for models that are not known.
+    """
+    try:
+        steps, estimator = split_pipeline(model.estimator)
+        library = _tree_library(estimator)
+        if not steps and library is None:
+            return []
+        fitted = is_fitted(model.estimator)
+        features = input_features(model)
+        for step in steps:
+            features = (
+                trace(step, features) if fitted else trace_unfitted(step, features, model.schema)
+            )
+    except UnsupportedModel:
+        return []
+    found = {feature.column for feature in features if feature.shape == "encoded"}
+    if library is not None and features:
+        chosen = _READERS[library].categorical_features(estimator, [f.name for f in features])
+        found |= {features[index].column for index in chosen if index < len(features)}
+    return sorted(column for column in found if not model.schema.columns[column].is_discrete)
+
+
+def _tree_library(estimator: Any) -> str | None:
+    return next((k for k, v in _READERS.items() if known_class(estimator, k, v.CLASSES)), None)
+
+
+def _describe(estimator: Any) -> str:
+    return "A plain function" if estimator is None else type(estimator).__name__
