@@ -15,6 +15,8 @@ _HOMES = {
     "transfer_entropy_parameter_sensitivity": ".transfer_entropy",
     "plot_transfer_entropy_sensitivity": ".plots",
     "importance_sensitivity": ".sensitivity",
+    "Huber": ".core.losses",
+    "Pinball": ".core.losses",
     "load": ".loading",
     "explainers": ".explainers",
     "plots": ".plots",

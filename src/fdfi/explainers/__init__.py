@@ -2,7 +2,12 @@
 
 from fdfi.core.lazy import lazy_exports
 
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "OTExplainer": ".ot",
+    "EOTExplainer": ".eot",
+    "FlowExplainer": ".flow",
+    "Crossfitting": ".crossfitting",
+}
 
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -1,0 +1,238 @@
+"""Importance from one table, with each row explained by fits that never saw it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fdfi.core.checks import check_vector
+from fdfi.core.losses import read_targets
+from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
+from fdfi.core.parallel import row_blocks, run_tasks
+from fdfi.core.types import Array, Table
+from fdfi.explainers.disentangling import Diagnoser, DisentanglingExplainer, FittedLater
+from fdfi.explainers.ot import OTExplainer
+from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_free_rows
+from fdfi.importance.folds import fit_estimator, is_classifier, split_rows, uses_one_core
+from fdfi.importance.inputs import jackknife_groups, make_background
+from fdfi.importance.resampling import TARGETS, Explained, Run, resample
+from fdfi.importance.result import ImportanceResult
+from fdfi.inference.scores import Explainer
+from fdfi.transport.base import Transport
+
+if TYPE_CHECKING:
+    from fdfi.transport.diagnostics import Diagnostics
+
+_FOLDS_IN_MEMORY = 16
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    """Fits one fold's transport, and its model unless that is fixed."""
+
+    template: DisentanglingExplainer
+    groups: Array
+    estimator: Any
+    y: Any
+
+    def __call__(self, fold: tuple[int, Array]) -> tuple[Model | None, Transport]:
+        (index, train), template = fold, self.template
+        schema, codes, design = template._schema, template._codes, template._design
+        model = None
+        if self.estimator is not None:
+            weights = design.take(train).weights
+            seed = template._settings.seed
+            model = fit_estimator(
+                self.estimator, schema, codes[train], self.y[train], weights, seed
+            )
+        rng = template._settings.rng("transport", index)
+        background = make_background(schema, codes, design, self.groups, train, rng)
+        return model, template._fit_transport(background, rng)
+
+
+class Crossfitting(Explainer[ImportanceResult]):
+    """Cross-fitted importance: call it, without arguments, to explain every row of ``data``.
+
+    Args:
+        model: An unfitted estimator or Pipeline, which is cloned and fitted in each fold. Or a
+            fixed model, which must not have been trained on ``data`` if ``y`` is given.
+        data: The table to explain.
+        explainer_class: `OTExplainer`, `EOTExplainer` or `FlowExplainer`.
+        cv: A number of shuffled folds, which are stratified for a classifier and keep clusters
+            whole. Or a scikit-learn splitter, which receives ``clusters`` as its groups, or a
+            list of (train, test) rows. A row's scores are averaged over the folds that test it.
+        y: The labels, which an unfitted estimator needs.
+        sample_weight: A weight for each row. The estimator gets it too, if it takes one.
+        clusters: The cluster of each row, for repeated measurements.
+        **explainer_options: Options of ``explainer_class``, such as ``method="scpi"``.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Table,
+        explainer_class: type[DisentanglingExplainer] = OTExplainer,
+        cv: Any = 5,
+        y: Any = None,
+        sample_weight: Any = None,
+        clusters: Any = None,
+        **explainer_options: Any,
+    ) -> None:
+        if not (
+            isinstance(explainer_class, type)
+            and issubclass(explainer_class, DisentanglingExplainer)
+        ):
+            raise TypeError(
+                "explainer_class must be OTExplainer, EOTExplainer or FlowExplainer; "
+                f"got {explainer_class!r}."
+            )
+        self._template = template = explainer_class(
+            FittedLater(model),
+            data,
+            data_weight=sample_weight,
+            data_clusters=clusters,
+            **explainer_options,
+        )
+        schema, codes, settings = template._schema, template._codes, template._settings
+        estimator = estimator_behind(model)
+        self._refitted = estimator is not None and not is_fitted(estimator)
+        if self._refitted:
+            if y is None:
+                raise ValueError(f"The {type(estimator).__name__} is not fitted, so y is needed.")
+            # Until there is a fitted model, this one says how labels become targets.
+            classes = (
+                np.unique(check_vector("y", y, len(codes))) if is_classifier(estimator) else None
+            )
+            self._model = Model(model, estimator, schema, classes, _width(y, classes))
+        else:
+            self._model = adapt_model(model, schema, codes)
+        self._targets = (
+            None if y is None else read_targets(y, len(codes), self._model, settings.loss)
+        )
+        self._y = None if y is None else np.array(y)
+        if self._y is not None and self._y.shape[1:] == (1,):
+            self._y = self._y[:, 0]
+        stratify = self._model.classes is not None
+        self._folds = split_rows(cv, codes, self._y, template._design, stratify, settings.seed)
+        self._with_free = needs_free_rows(settings, y is not None, self._refitted)
+        check_room(codes.shape, settings, 2 * (1 + self._with_free))
+
+    @property
+    def diagnostics(self) -> "Diagnostics":
+        """The diagnostics of the first fold's transport."""
+        return (self() if self._latest is None else self._latest).diagnostics
+
+    def __call__(self) -> ImportanceResult:
+        template = self._template
+        codes, design, settings = template._codes, template._design, template._settings
+        groups = jackknife_groups(design, codes.shape[1], settings.rng("groups"))
+        tests = np.bincount(np.concatenate([test for _, test in self._folds]), minlength=len(codes))
+        tested = np.flatnonzero(tests)
+        weights = np.ones(len(codes)) if design.weights is None else design.weights
+        rows = np.zeros(
+            (1 + self._with_free, len(settings.methods), len(TARGETS), len(tested), codes.shape[1])
+        )
+        predictions = np.zeros((len(tested), self._model.n_outputs))
+        replicates: Any = 0.0
+        shares: Any = 0.0
+        attenuation, paths, diagnose = 0.0, set(), None
+        for test, transport, run in self._runs(groups):
+            places, repeats = np.searchsorted(tested, test), tests[test, None]
+            for total, part in zip(rows, (run.rows, run.free_rows), strict=False):
+                total[:, :, places] += part / repeats
+            predictions[places] += run.predictions / repeats
+            share = (weights[test] / tests[test]).sum() / weights[tested].sum()
+            replicates = replicates + share * run.replicates
+            shares = shares + share * transport.shares @ transport.owners.T
+            attenuation += share * transport.attenuation
+            paths.add(run.path)
+            diagnose = diagnose or Diagnoser(transport, settings)
+        assert diagnose is not None
+        design = design.take(tested)
+        targets = None if self._targets is None else self._targets[tested]
+        self._latest = assemble(
+            Run(
+                rows[0],
+                rows[1] if self._with_free else None,
+                replicates,
+                predictions,
+                " and ".join(sorted(paths)),
+            ),
+            design,
+            template._schema,
+            settings,
+            shares=shares,
+            attenuation=attenuation,
+            options=self._options(),
+            fit=fit_summary(targets, predictions, design, self._model.classes is not None),
+            diagnose=diagnose,
+            groups=groups[tested],
+            refitted=self._refitted,
+        )
+        return self._latest
+
+    def _runs(self, groups: Array) -> Iterator[tuple[Array, Transport, Run]]:
+        """Fit folds side by side, then explain each fold's rows side by side."""
+        template, settings = self._template, self._template._settings
+        estimator = self._model.estimator if self._refitted else None
+        for batch in row_blocks(len(self._folds), _FOLDS_IN_MEMORY):
+            indices = range(batch.start, batch.stop)
+            fits = run_tasks(
+                _Fitter(template, groups, estimator, self._y),
+                [(index, self._folds[index][0]) for index in indices],
+                settings.n_jobs,
+                progress="Fitting folds",
+                threads_by_default=estimator is None or uses_one_core(estimator),
+            )
+            for index, (fitted, transport) in zip(indices, list(fits), strict=True):
+                test = self._folds[index][1]
+                model = fitted or self._model
+                targets = None
+                if self._y is not None:
+                    targets = read_targets(self._y[test], len(test), model, settings.loss, False)
+                run = resample(
+                    model,
+                    transport,
+                    Explained(template._codes[test], targets, template._design.take(test)),
+                    settings,
+                    with_free=self._with_free,
+                    stream=index,
+                    progress=f"Fold {index + 1} of {len(self._folds)}:",
+                )
+                yield (
+                    test,
+                    transport,
+                    replace(run, predictions=self._aligned(run.predictions, model)),
+                )
+
+    def _aligned(self, predictions: Array, model: Model) -> Array:
+        """Probabilities of every class, also those that a fold's training rows lacked."""
+        classes = self._model.classes
+        if classes is None or model.classes is None or np.array_equal(model.classes, classes):
+            return predictions
+        if model.n_outputs == 1:
+            predictions = np.hstack([1 - predictions, predictions])
+        return (predictions @ (model.classes[:, None] == classes))[:, -self._model.n_outputs :]
+
+    def _options(self) -> dict[str, Any]:
+        template = self._template
+        refitted = (
+            {"model": " ".join(repr(self._model.estimator).split())} if self._refitted else {}
+        )
+        return {
+            "explainer": type(template).__name__,
+            **template._options(),
+            **refitted,
+            "folds": len(self._folds),
+            "labels": self._y is not None,
+        }
+
+
+def _width(y: Any, classes: Array | None) -> int:
+    """The number of outputs that a model of these labels will have."""
+    if classes is None:
+        return np.shape(y)[1] if np.ndim(y) == 2 else 1
+    if len(classes) < 2:
+        raise ValueError(f"y has the single class {classes[0]!r}.")
+    return 1 if len(classes) == 2 else len(classes)

@@ -1,0 +1,1 @@
+"""Disentangled importance: draws, scores, their uncertainty, and the result."""

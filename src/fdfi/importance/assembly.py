@@ -1,0 +1,105 @@
+"""From the loop's per-row scores to a result."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fdfi.core.checks import check_memory
+from fdfi.core.table import Schema
+from fdfi.core.types import Array
+from fdfi.importance.draws import OWN_ROW_SAMPLERS
+from fdfi.importance.resampling import TARGETS, Run
+from fdfi.importance.result import ImportanceResult
+from fdfi.importance.settings import Settings
+from fdfi.importance.uncertainty import (
+    group_replicates,
+    with_pool_error,
+    with_refit_error,
+    with_transport_error,
+)
+from fdfi.inference.estimate import Design, Estimate
+
+if TYPE_CHECKING:
+    from fdfi.transport.diagnostics import Diagnostics
+
+
+def needs_free_rows(settings: Settings, has_labels: bool, refitted: bool) -> bool:
+    """Whether the standard errors need the scores without labels as well."""
+    return has_labels and (refitted or _rows_are_the_pool(settings))
+
+
+def check_room(shape: tuple[int, ...], settings: Settings, copies: int) -> None:
+    size = 8 * shape[0] * shape[1] * len(TARGETS) * len(settings.methods) * copies
+    check_memory(
+        size,
+        f"The per-row scores of {shape[0]:,} rows and {shape[1]:,} columns",
+        "Explain a sample of the rows.",
+    )
+
+
+def assemble(
+    run: Run,
+    design: Design,
+    schema: Schema,
+    settings: Settings,
+    *,
+    shares: Array,
+    attenuation: float,
+    options: dict[str, Any],
+    fit: dict[str, float],
+    diagnose: Callable[[], "Diagnostics"],
+    groups: Array | None = None,
+    refitted: bool = False,
+) -> ImportanceResult:
+    """``groups`` are the rows' jackknife groups, if the transport was fitted on these rows too."""
+    estimates: dict[str, tuple[Estimate, ...]] = {}
+    for index, method in enumerate(settings.methods):
+        pair = []
+        for target in range(len(TARGETS)):
+            rows, replicates = run.rows[index, target], run.replicates[index, target]
+            free = rows if run.free_rows is None else run.free_rows[index, target]
+            estimate = design.estimate(rows)
+            if method == "scpi" and _rows_are_the_pool(settings):
+                estimate = with_pool_error(estimate, design.estimate(free))
+            shared = None
+            if groups is not None:
+                shared = group_replicates(rows, design, groups, replicates.shape[1])
+            estimate = with_transport_error(estimate, replicates, shared)
+            if refitted:
+                estimate = with_refit_error(estimate, design.estimate(rows - free), method)
+            pair.append(estimate)
+        estimates[method] = tuple(pair)
+    return ImportanceResult(
+        feature_names=schema.names,
+        estimates=estimates,
+        rows=run.rows,
+        shares=shares,
+        attenuation=attenuation,
+        path=run.path,
+        fit=fit,
+        settings={**options, **settings.described(), "rows": design.n_rows},
+        diagnose=diagnose,
+    )
+
+
+def fit_summary(
+    targets: Array | None, predictions: Array, design: Design, is_classifier: bool
+) -> dict[str, float]:
+    """How well the model predicts the labels of the explained rows."""
+    if targets is None:
+        return {}
+    error = float(design.mean((targets - predictions) ** 2).sum())
+    spread = float(design.mean((targets - design.mean(targets)) ** 2).sum())
+    summary = {"r2": 1 - error / spread if spread else np.nan}
+    if not is_classifier:
+        return {**summary, "rmse": error**0.5}
+    if targets.shape[1] == 1:
+        correct = (predictions[:, 0] > 0.5) == (targets[:, 0] > 0.5)
+    else:
+        correct = predictions.argmax(axis=1) == targets.argmax(axis=1)
+    return {"accuracy": float(design.mean(correct)), "brier": error, **summary}
+
+
+def _rows_are_the_pool(settings: Settings) -> bool:
+    return "scpi" in settings.methods and settings.sampling_method in OWN_ROW_SAMPLERS

@@ -1,0 +1,110 @@
+"""Splitting rows into folds, and fitting an estimator on each."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import base, model_selection
+from sklearn.utils.validation import has_fit_parameter
+
+from fdfi.core.checks import check_count
+from fdfi.core.model import Model, adapt_model
+from fdfi.core.parallel import worker_count
+from fdfi.core.table import Schema
+from fdfi.core.types import Array
+from fdfi.inference.estimate import Design
+
+
+def is_classifier(estimator: Any) -> bool:
+    return hasattr(estimator, "predict_proba")
+
+
+def split_rows(
+    cv: Any, codes: Array, y: Array | None, design: Design, stratify: bool, seed: int
+) -> list[tuple[Array, Array]]:
+    """Training and test rows of each fold, checked to share no row and no cluster."""
+    clusters = design.clusters
+    if isinstance(cv, Integral):
+        cv = _default_splitter(check_count("cv", cv, 2), design, y if stratify else None, seed)
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        splits = cv.split(codes, y) if clusters is None else cv.split(codes, y, clusters)
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        splits = cv
+    else:
+        raise TypeError(
+            f"cv must be a number of folds, a splitter or a list of splits; got {cv!r}."
+        )
+    rows = np.arange(len(codes))
+    folds = [(rows[np.asarray(train)], rows[np.asarray(test)]) for train, test in splits]
+    units = rows if clusters is None else clusters
+    if any(np.isin(units[test], units[train]).any() for train, test in folds):
+        raise ValueError(
+            "cv tests rows that it also trains on."
+            if clusters is None
+            else "cv splits a cluster between training and test rows. Pass a number of folds, "
+            "or a group splitter such as GroupKFold."
+        )
+    folds = [
+        (train, test)
+        for train, test in folds
+        if design.weights is None or design.weights[test].any()
+    ]
+    if not folds:
+        raise ValueError("cv gave no folds.")
+    return folds
+
+
+def fit_estimator(
+    estimator: Any, schema: Schema, codes: Array, y: Array, weights: Array | None, seed: int
+) -> Model:
+    """Fit a clone, with every unset ``random_state`` fixed."""
+    estimator = base.clone(estimator)
+    final = _final_step(estimator)
+    library = type(final).__module__.partition(".")[0]
+    unset = [name for name, value in estimator.get_params().items() if value is None]
+    estimator.set_params(**{name: seed % 2**31 for name in unset if name.endswith("random_state")})
+    if library == "lightgbm" and final.n_jobs is None:
+        final.set_params(n_jobs=worker_count(None))  # it would ignore OpenMP's limit
+    if library == "catboost" and "thread_count" not in final.get_params():
+        final.set_params(thread_count=worker_count(None))
+    classes = None
+    if library == "xgboost" and is_classifier(final):
+        classes, y = np.unique(y, return_inverse=True)  # it accepts only 0, 1, 2 and so on
+    options = {}
+    if weights is not None and has_fit_parameter(final, "sample_weight"):
+        options[_weight_argument(estimator)] = weights
+    estimator.fit(schema.decode(codes), y, **options)
+    model = adapt_model(estimator, schema, codes)
+    return model if classes is None else replace(model, classes=classes)
+
+
+def uses_one_core(estimator: Any) -> bool:
+    """Whether fitting folds side by side is better than leaving the cores to the estimator."""
+    return type(_final_step(estimator)).__module__.startswith(("sklearn.", "xgboost.", "lightgbm."))
+
+
+def _default_splitter(n_splits: int, design: Design, labels: Array | None, seed: int) -> Any:
+    if n_splits > design.n_units:
+        units = "rows" if design.clusters is None else "clusters"
+        raise ValueError(f"cv={n_splits} needs at least that many {units}; got {design.n_units}.")
+    splitters = {
+        (False, False): model_selection.KFold,
+        (False, True): model_selection.StratifiedKFold,
+        (True, False): model_selection.GroupKFold,
+        (True, True): model_selection.StratifiedGroupKFold,
+    }
+    splitter = splitters[design.clusters is not None, labels is not None]
+    return splitter(n_splits, shuffle=True, random_state=seed % 2**32)
+
+
+def _final_step(estimator: Any) -> Any:
+    return _final_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
+
+
+def _weight_argument(estimator: Any) -> str:
+    if not hasattr(estimator, "steps"):
+        return "sample_weight"
+    name, last = estimator.steps[-1]
+    return f"{name}__{_weight_argument(last)}"

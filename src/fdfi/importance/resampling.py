@@ -1,0 +1,210 @@
+"""The one loop that redraws each latent of each row and scores the result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from fdfi.core.model import Model
+from fdfi.core.parallel import row_blocks, run_tasks
+from fdfi.core.types import Array
+from fdfi.importance.draws import Pool, background_pool, own_pool, stratified_quantiles
+from fdfi.importance.paths import Path, choose_path
+from fdfi.importance.response import Response
+from fdfi.importance.scoring import row_scores
+from fdfi.importance.settings import Settings
+from fdfi.inference.estimate import Design
+from fdfi.transport.base import Encoding, Transport
+
+TARGETS = ("X", "Z")
+# These sizes depend on the job alone, so the draws do not depend on the workers.
+_CELLS_PER_PASS = 2**20
+_PREDICTIONS_PER_BLOCK = 2**16
+_TASKS_PER_PASS = 32
+
+
+@dataclass(frozen=True)
+class Explained:
+    """Rows to explain. ``targets`` (n, outputs) is ``None`` without labels."""
+
+    codes: Array
+    targets: Array | None
+    design: Design
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the loop found.
+
+    Attributes:
+        rows: (methods, targets, n, d) per-row scores.
+        free_rows: The same without labels, if they were asked for.
+        replicates: (methods, targets, 2, groups, d) jackknife changes in the mean scores, with
+            and without blocks.
+        predictions: (n, outputs).
+    """
+
+    rows: Array
+    free_rows: Array | None
+    replicates: Array
+    predictions: Array
+    path: str
+
+
+@dataclass(frozen=True)
+class _Task:
+    rows: slice
+    encoding: Encoding
+    positions: Array
+    quantiles: Array
+    targets: Array | None
+    weights: Array
+
+
+@dataclass(frozen=True)
+class _Scorer:
+    """Scores the rows of one task. It is all that a remote worker needs."""
+
+    path: Path
+    pool: Pool
+    settings: Settings
+    with_free: bool
+
+    def __call__(self, task: _Task) -> tuple[Array, Array, Response]:
+        n_rows, count = task.positions.shape
+        blocks = row_blocks(n_rows, _block_rows(count, self.settings.nsamples))
+        scores, own, responses = zip(*(self._score(task, rows) for rows in blocks), strict=True)
+        return np.concatenate(scores, axis=-2), np.concatenate(own), reduce(add, responses)
+
+    def _score(self, task: _Task, rows: slice) -> tuple[Array, Array, Response]:
+        """Scores of shape (labelled or not, methods, rows, K)."""
+        loss, methods = self.settings.loss, self.settings.methods
+        steps = self.pool.at(task.quantiles[rows])
+        steps -= task.positions[rows, None]
+        own, shifts = self.path.predict(task.encoding[rows], steps)
+        loss.check_predictions(own)
+        shifts -= own[:, None, None]
+        power = np.einsum("nsko,nsko->nk", shifts, shifts) / steps.shape[1]
+        is_real = power > _rounding_error(own) ** 2
+        targets = own if task.targets is None else task.targets[rows]
+
+        def scored(against: Array, changes: Array) -> Array:
+            return np.array([row_scores(m, loss, against, own, changes) for m in methods]) * is_real
+
+        scores = scored(targets, shifts)
+        response = Response.measure(
+            steps / self.pool.spread,
+            shifts,
+            power * is_real,
+            scores,
+            None if loss.is_quadratic else lambda factor: scored(targets, factor * shifts),
+            task.quantiles[rows] if "scpi" in methods else None,
+            task.weights[rows],
+        )
+        return (
+            np.array([scores, scored(own, shifts)] if self.with_free else [scores]),
+            own,
+            response,
+        )
+
+
+def resample(
+    model: Model,
+    transport: Transport,
+    explained: Explained,
+    settings: Settings,
+    *,
+    with_free: bool = False,
+    in_sample: bool = False,
+    stream: int = 0,
+    progress: str | None = "Explaining",
+) -> Run:
+    """Score every latent of every row.
+
+    Args:
+        with_free: Also score the same draws without labels.
+        in_sample: The rows are the transport's own background.
+        stream: Separates the random draws of different runs.
+    """
+    codes, n_methods = explained.codes, len(settings.methods)
+    transport = transport.covering(codes)
+    if not transport.shares.size:
+        raise ValueError("Every column of the background is constant.")
+    path = choose_path(model, transport, codes, settings.batch_size)
+    credits = (transport.shares / transport.n_encodings, transport.owners / transport.n_encodings)
+    rows = np.zeros((1 + with_free, n_methods, len(TARGETS), *codes.shape))
+    predictions = np.empty((len(codes), model.n_outputs))
+    responses = []
+    for pool, tasks in _passes(transport, explained, settings, stream):
+        results = run_tasks(
+            _Scorer(path, pool, settings, with_free),
+            tasks,
+            settings.n_jobs,
+            progress=progress and _label(progress, tasks, len(codes)),
+            threads_by_default=path.is_thread_safe,
+        )
+        for task, (scores, own, response) in zip(tasks, results, strict=True):
+            for target, credit in enumerate(credits):
+                rows[:, :, target, task.rows] += scores @ credit.T
+            predictions[task.rows] = own
+            responses.append(response)
+            responses = [reduce(add, responses)]
+    replicates = responses[0].replicates(transport, settings, in_sample)
+    return Run(rows[0], rows[1] if with_free else None, replicates, predictions, path.name)
+
+
+def _passes(
+    transport: Transport, explained: Explained, settings: Settings, stream: int
+) -> Iterator[tuple[Pool, list[_Task]]]:
+    """Encode a bounded number of rows at a time, and split them into tasks."""
+    codes, targets, design = explained.codes, explained.targets, explained.design
+    count, nsamples = transport.shares.shape[1], settings.nsamples
+    weights = np.ones(len(codes)) if design.weights is None else design.weights
+    shared_pool = background_pool(settings.sampling_method, transport)
+    n_passes = -(-len(codes) // max(_CELLS_PER_PASS // max(count, nsamples), 4 * count))
+    for repeat in range(transport.n_encodings):
+        for index, rows in enumerate(row_blocks(len(codes), -(-len(codes) // n_passes))):
+            encoding = transport.encode(codes[rows], settings.rng("encode", stream, repeat, index))
+            size = len(encoding.codes)
+            quantiles = stratified_quantiles(
+                size, nsamples, settings.rng("draw", stream, repeat, index)
+            )
+            if shared_pool is None:
+                pool, positions = own_pool(
+                    settings.sampling_method, encoding.latents, weights[rows]
+                )
+            else:
+                pool, positions = shared_pool, encoding.latents
+            tasks = [
+                _Task(
+                    slice(rows.start + part.start, rows.start + part.stop),
+                    encoding[part],
+                    positions[part],
+                    quantiles[part],
+                    None if targets is None else targets[rows][part],
+                    weights[rows][part],
+                )
+                for part in row_blocks(
+                    size, max(_block_rows(count, nsamples), -(-size // _TASKS_PER_PASS))
+                )
+            ]
+            yield pool, tasks
+
+
+def _block_rows(count: int, nsamples: int) -> int:
+    return max(1, _PREDICTIONS_PER_BLOCK // (count * nsamples))
+
+
+def _label(label: str, tasks: list[_Task], n_rows: int) -> str:
+    return f"{label} rows {tasks[0].rows.start + 1:,} to {tasks[-1].rows.stop:,} of {n_rows:,}"
+
+
+def _rounding_error(predictions: Array) -> float:
+    """The shift below which a model only differs from itself by the order of its arithmetic."""
+    with np.errstate(over="ignore"):
+        is_single = (predictions.astype(np.float32) == predictions).all() and (
+            predictions % 2**-6
+        ).any()
+    return float(np.abs(predictions).max() * (1.2e-7 if is_single else 1e-14))

@@ -1,0 +1,83 @@
+"""Adding the error of the transport, and of refitted models, to that of the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fdfi.core.types import Array
+from fdfi.inference.estimate import Design, Estimate
+
+_LEAST_CORRELATION = -0.5
+_CLEAR_ZSCORE = 2.5
+
+
+def with_transport_error(
+    estimate: Estimate, replicates: Array, row_replicates: Array | None = None
+) -> Estimate:
+    """Remove the jackknife bias, and add the jackknife variance and twice the bias, squared.
+
+    Args:
+        replicates: (2, groups, d) changes in the scores, with and without blocks.
+        row_replicates: (groups, d) changes in the mean of the rows, when the same groups of
+            rows were both fitted and explained. The two errors are then correlated.
+    """
+    count = replicates.shape[1]
+    bias = (count - 1) * replicates[0].mean(axis=0)
+    blocked, unblocked = (_deviations(changes) for changes in replicates)
+    variance, wider = (blocked**2).sum(axis=0), (unblocked**2).sum(axis=0)
+    unblocked *= np.sqrt(_ratio(np.maximum(wider - variance, 0), wider))
+    covariance = estimate.covariance
+    if row_replicates is not None:
+        rows = _deviations(row_replicates)
+        rows *= _ratio(np.ones(rows.shape[1]), np.sqrt((rows**2).sum(axis=0)))
+        # The part of the transport's error that moves with the rows' error scales that error.
+        shared = np.maximum((rows * blocked).sum(axis=0), _LEAST_CORRELATION * np.sqrt(variance))
+        blocked *= np.sqrt(_ratio(np.maximum(variance - shared**2, 0), variance))
+        gain = 1 + _ratio(shared, estimate.se)
+        covariance = covariance * np.outer(gain, gain)
+    errors = np.vstack([blocked, unblocked, 2 * bias])
+    return replace(estimate, score=estimate.score - bias, covariance=covariance + errors.T @ errors)
+
+
+def group_replicates(rows: Array, design: Design, groups: Array, n_groups: int) -> Array:
+    """(groups, d): how the mean of the rows changes when each group is deleted."""
+    weights = np.ones(len(rows)) if design.weights is None else design.weights
+    mean = design.mean(rows)
+    totals = np.array([weights[groups == g] @ rows[groups == g] for g in range(n_groups)])
+    masses = np.bincount(groups, weights, n_groups)[:, None]
+    return (masses * mean - totals) / len(rows)
+
+
+def with_pool_error(estimate: Estimate, label_free: Estimate) -> Estimate:
+    """Allow for scpi's draws coming from the explained rows, each of which then counts twice."""
+    return replace(estimate, covariance=estimate.covariance + 3 * label_free.covariance)
+
+
+def with_refit_error(estimate: Estimate, label_noise: Estimate, method: str) -> Estimate:
+    """Allow for each label's noise reaching the other folds' scores through their models.
+
+    ``label_noise`` is the mean difference between the scores with and without labels. Its
+    typical variance is what a feature without signal gains. Under scpi a feature with signal
+    gains three times its own, which is phased in so that it does not hide a weak one.
+    """
+    noise = np.diagonal(label_noise.covariance)
+    is_live = estimate.se > 0
+    if not noise[is_live].any():
+        return estimate
+    covariance = estimate.covariance + np.diag(np.median(noise[is_live]) * is_live)
+    if method == "scpi":
+        variance = np.diagonal(covariance)
+        clarity = np.maximum(_ratio(estimate.score, np.sqrt(variance)) / _CLEAR_ZSCORE, 1)
+        gain = np.sqrt(np.minimum(3, _ratio(variance * (clarity**1.3 - 1), noise)))
+        covariance = covariance + label_noise.covariance * np.outer(gain, gain)
+    return replace(estimate, covariance=covariance)
+
+
+def _deviations(replicates: Array) -> Array:
+    """Rows whose outer products sum to the jackknife covariance."""
+    count = len(replicates)
+    return (replicates - replicates.mean(axis=0)) * np.sqrt((count - 1) / count)
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)

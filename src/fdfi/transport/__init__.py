@@ -1,0 +1,1 @@
+"""Transports: maps from correlated features to independent latents, and back."""
