@@ -2,7 +2,10 @@
 
 from fdfi.core.lazy import lazy_exports
 
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "plot_transfer_entropy_sensitivity": ".transfer_entropy",
+    "plot_specification_curve": ".transfer_entropy",
+}
 
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
