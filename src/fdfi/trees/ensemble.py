@@ -64,16 +64,18 @@ class TreeEnsemble:
     cover: Array  # (nodes,) float64: the training weight that reached the node
     base: Array  # (outputs,) float64; a binary classifier has one output
     link: Link
-    # (2, columns): the least and greatest code that the model takes for missing, such as
-    # XGBoost's ``missing=-999``. Only `read_trees` with ``accept_sentinels`` sets it.
+    # (3, columns): the least and greatest code that the model takes for missing, as under
+    # XGBoost's ``missing=-999``, and the code that an imputer puts for NaN; each may be NaN.
+    # Only `read_trees` with ``accept_sentinels`` sets it.
     sentinels: Array | None = None
 
     def without_sentinels(self, codes: Array) -> Array:
-        """The codes that the splits read: NaN in place of each sentinel."""
+        """The codes that the splits read. `leaves` and `raw` apply this themselves."""
         if self.sentinels is None:
             return codes
-        low, high = self.sentinels
-        return np.where((low <= codes) & (codes <= high), np.nan, codes)
+        low, high, imputed = self.sentinels
+        is_sentinel = (low <= codes) & (codes <= high)
+        return np.where(is_sentinel, np.nan, np.where(np.isnan(codes), imputed, codes))
 
     def goes_left(self, nodes: Array, codes: Array) -> Array:
         """Whether each code goes left at its node. Both arrays have the same shape."""

@@ -11,6 +11,7 @@ from fdfi.core.table import find_columns
 from fdfi.core.types import Array
 from fdfi.trees.classes import known_class
 from fdfi.trees.ensemble import Link, TreeEnsemble, UnsupportedModel
+from fdfi.trees.inputs import Inputs
 from fdfi.trees.native import (
     Coder,
     NativeTrees,
@@ -36,7 +37,7 @@ _LINKS: dict[str, tuple[Link, float]] = {
 }
 
 
-def read(estimator: Any) -> NativeTrees:
+def read(estimator: Any, inputs: Inputs) -> NativeTrees:
     name = known_class(estimator, "sklearn", CLASSES)
     if name in _HISTOGRAM:
         return _read_histogram_boosting(estimator)
@@ -128,8 +129,8 @@ def _read_histogram_boosting(estimator: Any) -> NativeTrees:
     sets = [predictor.raw_left_cat_bitsets for predictor in predictors]
     first_set = np.repeat(np.cumsum([0, *map(len, sets[:-1])]), sizes)
     splits = np.flatnonzero(nodes["is_categorical"] & (trees.feature >= 0))
-    members = bits_of(np.concatenate(sets)[first_set[splits] + nodes["bitset_idx"][splits]])
-    start, left = level_tables(len(nodes), [(splits, members)])
+    rows = first_set[splits] + nodes["bitset_idx"][splits]
+    start, left = level_tables(len(nodes), [(splits, bits_of(np.concatenate(sets)), rows)])
     known = estimator._preprocessor.named_transformers_["encoder"].categories_
     coders: dict[int, Coder] = {
         feature: partial(positions_in, [c for c in categories.tolist() if c is not None and c == c])

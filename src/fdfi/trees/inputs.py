@@ -1,6 +1,7 @@
 """What a model's final estimator receives for given codes, found by running the real steps."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class Inputs:
     """The way from a schema's codes to a final estimator's features.
 
     Attributes:
-        filler: One real row, for the cells that a question leaves open.
+        filler: Real values, none missing, for the cells that a question leaves open.
     """
 
     model: Model
@@ -34,19 +35,43 @@ class Inputs:
             table = step.transform(table)
         return table.tocsc() if is_sparse(table) else table
 
-    def transform_levels(self) -> Table:
+    @cached_property
+    def levels(self) -> Table:
         """The features for each level (row i has code i), then for missing values (last row).
 
         The last row is meaningful only for columns that have missing values.
         """
         columns = self.model.schema.columns
-        n_levels = max(len(column.levels) for column in columns)
+        n_levels = max(1, *(len(column.levels) for column in columns))
         codes = np.tile(self.filler, (n_levels + 1, 1))
         for position, column in enumerate(columns):
             codes[: len(column.levels), position] = np.arange(len(column.levels))
             if column.has_missing:
                 codes[-1, position] = np.nan
         return self.transform(codes)
+
+    @cached_property
+    def are_sparse(self) -> bool:
+        return bool(self.steps) and is_sparse(self.levels)
+
+    @cached_property
+    def categories(self) -> dict[int, list[Any]]:
+        """The categories of each feature that arrives with a categorical dtype."""
+        if not (self.steps or any(column.is_discrete for column in self.model.schema.columns)):
+            return {}
+        container = container_of(self.levels)
+        if container == "pandas":
+            dtypes = enumerate(self.levels.dtypes)
+            return {i: dtype.categories.tolist() for i, dtype in dtypes if dtype == "category"}
+        if container == "numpy":
+            return {}
+        import narwhals as nw
+
+        return {
+            index: series.cat.get_categories().to_list()
+            for index, series in enumerate(nw.from_native(self.levels).iter_columns())
+            if series.dtype in (nw.Categorical, nw.Enum)
+        }
 
     def refusal(self, feature: Feature, is_categorical: bool = False) -> UnsupportedModel:
         """Why a feature of a numeric column has no array form."""
@@ -73,7 +98,13 @@ def trace_inputs(model: Model, steps: list[Any], codes: Array) -> Inputs:
     features = input_features(model)
     for step in steps:
         features = trace(step, features)
-    return Inputs(model, steps, features, codes[0])
+    filler = codes[0].copy()
+    for position in np.flatnonzero(np.isnan(filler)):
+        present = codes[~np.isnan(codes[:, position]), position]
+        filler[position] = (
+            present[0] if len(present) else 1.0 - model.schema.columns[position].is_discrete
+        )
+    return Inputs(model, steps, features, filler)
 
 
 def is_sparse(table: Table) -> bool:

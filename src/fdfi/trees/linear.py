@@ -41,10 +41,8 @@ def fold_weights(weights: Array, base: Array, link: Link, inputs: Inputs) -> Lin
     columns = inputs.model.schema.columns
     if len(weights) != len(inputs.features):
         raise UnsupportedModel(
-            f"The model has {len(weights)} weights for {len(inputs.features)} traced features."
+            f"The model has {len(weights)} weights for {len(inputs.features)} features."
         )
-    needs_levels = any(column.is_discrete or column.has_missing for column in columns)
-    table = inputs.transform_levels() if needs_levels else None
     slope, offset, missing = np.zeros((3, len(columns), len(base)))
     missing[[not column.has_missing for column in columns]] = np.nan
     levels = {
@@ -59,7 +57,7 @@ def fold_weights(weights: Array, base: Array, link: Link, inputs: Inputs) -> Lin
             slope[position] += feature.slope * weight
             offset[position] += feature.offset * weight
         if column.is_discrete or column.has_missing:
-            values = numbers_of(table, index)
+            values = numbers_of(inputs.levels, index)
             missing[position] += values[-1] * weight
             if column.is_discrete:
                 levels[position] += values[: len(column.levels), None] * weight

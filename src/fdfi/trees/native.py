@@ -1,7 +1,7 @@
 """Trees as their library stores them, before they are restated in the user's columns."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,15 @@ from fdfi.trees.ensemble import Link, TreeEnsemble
 
 #: Turns the values of one of the model's features into the numbers that its splits read.
 Coder = Callable[[Array], Array]
+_NODE_FIELDS = (
+    "feature",
+    "threshold",
+    "missing_left",
+    "zero_is_missing",
+    "level_start",
+    "value",
+    "cover",
+)
 
 
 @dataclass(frozen=True)
@@ -66,14 +75,38 @@ def join_trees(
     )
 
 
-def level_tables(n_nodes: int, tables: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """``level_start`` and ``level_left``, from pairs of nodes and their (nodes, levels) table."""
+def reachable(trees: TreeEnsemble) -> TreeEnsemble:
+    """The same trees without unused nodes, and with each parent before its children."""
+    layers = [trees.roots[:-1]]
+    while len(splits := layers[-1][trees.feature[layers[-1]] >= 0]):
+        layers.append(np.concatenate([trees.left[splits], trees.right[splits]]))
+    kept = np.concatenate(layers)
+    kept = kept[np.argsort(np.searchsorted(trees.roots, kept, side="right"), kind="stable")]
+    position = np.full(len(trees.feature) + 1, -1, np.int32)
+    position[kept] = np.arange(len(kept))
+    return replace(
+        trees,
+        roots=np.append(position[trees.roots[:-1]], np.int32(len(kept))),
+        left=position[trees.left[kept]],
+        right=position[trees.right[kept]],
+        **{name: getattr(trees, name)[kept] for name in _NODE_FIELDS},
+    )
+
+
+def level_tables(n_nodes: int, tables: Iterable[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
+    """``level_start`` and ``level_left``, given nodes, a table, and each node's row in it."""
     start, parts, used = np.full(n_nodes, -1, np.int64), [np.zeros(0, bool)], 0
-    for nodes, table in tables:
-        start[nodes] = used + table.shape[1] * np.arange(len(nodes))
+    for nodes, table, rows in tables:
+        start[nodes] = used + table.shape[1] * rows
         parts.append(table.ravel())
         used += table.size
     return start, np.concatenate(parts)
+
+
+def whole_codes(values: Array, n_codes: int) -> Array:
+    """Numbers cut to whole codes. The last code stands for those out of range."""
+    codes = np.trunc(values)
+    return np.where((codes < 0) | (codes >= n_codes), n_codes - 1, codes)
 
 
 def bits_of(words: Array) -> Array:

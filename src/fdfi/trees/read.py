@@ -5,7 +5,7 @@ from typing import Any
 
 from fdfi.core.model import Model, is_fitted
 from fdfi.core.types import Array
-from fdfi.trees import from_sklearn, linear
+from fdfi.trees import from_catboost, from_lightgbm, from_sklearn, from_xgboost, linear
 from fdfi.trees.classes import check_not_overridden, known_class
 from fdfi.trees.ensemble import LinearModel, TreeEnsemble, UnsupportedModel
 from fdfi.trees.fold import fold_inputs
@@ -13,7 +13,12 @@ from fdfi.trees.inputs import input_features, trace_inputs
 from fdfi.trees.probe import check_linear, check_trees, linear_precision
 from fdfi.trees.steps import split_pipeline, trace, trace_unfitted
 
-_READERS: dict[str, ModuleType] = {"sklearn": from_sklearn}
+_READERS: dict[str, ModuleType] = {
+    "sklearn": from_sklearn,
+    "xgboost": from_xgboost,
+    "lightgbm": from_lightgbm,
+    "catboost": from_catboost,
+}
 
 
 def read_trees(model: Model, codes: Array, *, accept_sentinels: bool = False) -> TreeEnsemble:
@@ -33,8 +38,8 @@ def read_trees(model: Model, codes: Array, *, accept_sentinels: bool = False) ->
         raise UnsupportedModel(f"{_describe(estimator)} is not a tree model that can be read.")
     check_not_overridden(estimator, library)
     inputs = trace_inputs(model, steps, codes)
-    native = _READERS[library].read(estimator)
-    trees = fold_inputs(native, inputs, codes)
+    native = _READERS[library].read(estimator, inputs)
+    trees = fold_inputs(native, inputs, codes, accept_sentinels)
     check_trees(trees, model, codes, native.precision)
     return trees
 

@@ -23,6 +23,7 @@ class Feature:
     Attributes:
         column: The schema's column, the only one that it depends on.
         slope: With ``offset``, the map from a number in the column, if that is affine.
+        least: The least number in the column that the steps accept.
         cause: The step that gave it its shape.
     """
 
@@ -31,6 +32,7 @@ class Feature:
     shape: Shape = "same"
     slope: float = 1.0
     offset: float = 0.0
+    least: float = -np.inf
     cause: str = ""
 
     def through(self, step: Any, shape: Shape) -> "Feature":
@@ -220,16 +222,30 @@ def _bins(step: Any, features: list[Feature]) -> list[Feature]:
     return _repeated(step, features, step.n_bins_, "other")
 
 
+def _increasing_from(step: Any, features: list[Feature], least: float) -> list[Feature]:
+    bounded = [
+        replace(f, least=(least - f.offset) / f.slope) if f.shape != "increasing" and f.slope else f
+        for f in features
+    ]
+    return _each("increasing")(step, bounded)
+
+
+def _power(step: Any, features: list[Feature]) -> list[Feature]:
+    return _increasing_from(step, features, _TINY if step.method == "box-cox" else -np.inf)
+
+
 def _function(step: Any, features: list[Feature]) -> list[Feature]:
     if step.func is None:
         return features
-    if any(step.func is function for function in (np.log, np.log1p, np.log2, np.log10, np.sqrt)):
-        return _each("increasing")(step, features)
+    if isinstance(step.func, np.ufunc) and step.func in _LEAST_ARGUMENT:
+        return _increasing_from(step, features, _LEAST_ARGUMENT[step.func])
     raise UnsupportedModel(
         "A FunctionTransformer runs code that is not known to treat each column on its own."
     )
 
 
+_TINY = 1e-30
+_LEAST_ARGUMENT = {np.log: _TINY, np.log2: _TINY, np.log10: _TINY, np.sqrt: 0.0, np.log1p: 1e-7 - 1}
 _ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 _TRACERS: dict[str, Callable[[Any, list[Feature]], list[Feature]]] = {
     "Pipeline": _chain,
@@ -240,7 +256,7 @@ _TRACERS: dict[str, Callable[[Any, list[Feature]], list[Feature]]] = {
     "RobustScaler": lambda step, features: _centred(step, features, step.center_),
     "MaxAbsScaler": lambda step, features: _centred(step, features, None),
     "MinMaxScaler": _min_max,
-    "PowerTransformer": _each("increasing"),
+    "PowerTransformer": _power,
     "QuantileTransformer": _each("increasing"),
     "Binarizer": _each("increasing"),
     "KBinsDiscretizer": _bins,

@@ -4,6 +4,7 @@ import numpy as np
 
 from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
+from fdfi.trees.ensemble import UnsupportedModel
 from fdfi.trees.inputs import Inputs, is_float32, numbers_of
 from fdfi.trees.native import before_float32
 
@@ -11,9 +12,12 @@ _CELLS_PER_CALL = 2_000_000
 #: Rows that cost about as much as calling the steps at all.
 _ROWS_PER_ROUND = 2048
 _NEAR_GUESS = np.arange(-2, 3)
+#: A split that no code within this size crosses sends all numbers one way.
+_FARTHEST = 1e30
+_UNKNOWN = np.iinfo(np.int64).max
 
 
-def restate(inputs: Inputs, features: Array, thresholds: Array, codes: Array) -> Array:
+def restate(inputs: Inputs, features: Array, thresholds: Array) -> Array:
     """The greatest code at which each increasing feature is at most its threshold."""
     columns = inputs.model.schema.columns
     is_narrow = np.array([is_float32(columns[f.column].dtype) for f in inputs.features])
@@ -22,9 +26,7 @@ def restate(inputs: Inputs, features: Array, thresholds: Array, codes: Array) ->
     if len(moved := np.flatnonzero(~is_same[features] & np.isfinite(thresholds))):
         pairs, inverse = np.unique(features[moved] + 1j * thresholds[moved], return_inverse=True)
         distinct = pairs.real.astype(np.intp)
-        restated[moved] = _Search(inputs, distinct, pairs.imag, is_narrow[distinct]).run(codes)[
-            inverse
-        ]
+        restated[moved] = _Search(inputs, distinct, pairs.imag, is_narrow[distinct]).run()[inverse]
     if is_narrow.any():
         narrow = is_narrow[features]
         restated[narrow] = before_float32(restated[narrow])
@@ -38,53 +40,77 @@ class _Search:
     """
 
     def __init__(self, inputs: Inputs, features: Array, thresholds: Array, narrow: Array) -> None:
-        self.inputs, self.features, self.thresholds, self.narrow = (
-            inputs,
-            features,
-            thresholds,
-            narrow,
-        )
+        self.inputs, self.features = inputs, features
+        self.thresholds, self.narrow = thresholds, narrow
         self.columns = np.array([feature.column for feature in inputs.features])[features]
+        self.low, self.high = np.full(len(features), -_UNKNOWN), np.full(len(features), _UNKNOWN)
 
-    def run(self, codes: Array) -> Array:
-        slope, offset, is_affine = np.array(
-            [(f.slope, f.offset, f.shape == "affine") for f in self.inputs.features]
+    def run(self) -> Array:
+        self._bracket()
+        low, high = self.low, self.high
+        bracketed = np.flatnonzero((low > -_UNKNOWN) & (high < _UNKNOWN))
+        searches = bracketed
+        while len(searches := searches[low[searches] + 1 < high[searches]]):
+            parts = max(2, _ROWS_PER_ROUND // np.bincount(self.columns[searches]).max())
+            stride = np.maximum(high[searches] // parts - low[searches] // parts, 1)
+            tried = low[searches, None] + stride[:, None] * np.arange(1, parts)
+            self._try(searches, np.minimum(tried, high[searches, None] - 1))
+        found = np.where(high == _UNKNOWN, np.inf, -np.inf)
+        found[bracketed] = _floats(low[bracketed], self.narrow[bracketed])
+        return found
+
+    def _bracket(self) -> None:
+        """Start from the solution for an affine feature, else from a real row, and widen."""
+        slope, offset, least, is_affine = np.array(
+            [(f.slope, f.offset, f.least, f.shape == "affine") for f in self.inputs.features]
         )[self.features].T
-        if not is_affine.all():
-            raise self.inputs.refusal(self.inputs.features[self.features[is_affine.argmin()]])
-        guess = np.clip((self.thresholds - offset) / slope, -1e37, 1e37)
-        margin = 1e-4 * (np.abs(guess) + np.abs(offset / slope)) + 1e-30
-        low, high = _ranks(guess - margin, self.narrow), _ranks(guess + margin, self.narrow)
-        open_ = np.arange(len(guess))
-        tried = _ranks(guess, self.narrow)[:, None] + _NEAR_GUESS
-        while True:
-            is_left = self._goes_left(open_, tried)
-            low[open_] = np.where(is_left, tried, low[open_, None]).max(axis=1)
-            above = ~is_left & (tried > low[open_, None])
-            high[open_] = np.where(above, tried, high[open_, None]).min(axis=1)
-            open_ = open_[low[open_] + 1 < high[open_]]
-            if not len(open_):
-                return _floats(low, self.narrow)
-            parts = max(2, _ROWS_PER_ROUND // np.bincount(self.columns[open_]).max())
-            stride = np.maximum(high[open_] // parts - low[open_] // parts, 1)
-            tried = low[open_, None] + stride[:, None] * np.arange(1, parts)
-            tried = np.minimum(tried, high[open_, None] - 1)
+        real = self.inputs.filler[self.columns]
+        least = np.maximum(least, -_FARTHEST)
+        guess = np.clip(
+            np.where(is_affine, (self.thresholds - offset) / slope, real), least, _FARTHEST
+        )
+        rounding = np.where(self.narrow, 1e-6, 1e-15) * (np.abs(guess) + np.abs(offset / slope))
+        reach = np.where(is_affine, rounding + 1e-30, np.abs(guess) + 1e-3)
+        growth = np.where(is_affine, 1e3, 4.0)
+        searches, near = np.arange(len(guess)), _ranks(guess, self.narrow)[:, None] + _NEAR_GUESS
+        while len(searches):
+            ends = guess[searches, None] + reach[searches, None] * [-1, 1]
+            ends = np.clip(ends, least[searches, None], _FARTHEST)
+            self._try(searches, np.hstack([near, _ranks(ends, self.narrow[searches, None])]))
+            lacks_low = (self.low[searches] == -_UNKNOWN) & (ends[:, 0] > least[searches])
+            lacks_high = (self.high[searches] == _UNKNOWN) & (ends[:, 1] < _FARTHEST)
+            searches, reach = searches[lacks_low | lacks_high], reach * growth
+            near = np.zeros((len(searches), 0), np.int64)
 
-    def _goes_left(self, searches: Array, ranks: Array) -> Array:
-        """Try each search's candidates. Different columns share the rows of one table."""
-        values = _floats(ranks, self.narrow[searches, None])
-        columns, width = self.columns[searches], ranks.shape[1]
+    def _try(self, searches: Array, ranks: Array) -> None:
+        is_left = self._goes_left(searches, _floats(ranks, self.narrow[searches, None]))
+        low = np.maximum(np.where(is_left, ranks, -_UNKNOWN).max(axis=1), self.low[searches])
+        above = np.where(~is_left & (ranks > low[:, None]), ranks, _UNKNOWN)
+        self.low[searches], self.high[searches] = (
+            low,
+            np.minimum(above.min(axis=1), self.high[searches]),
+        )
+
+    def _goes_left(self, searches: Array, values: Array) -> Array:
+        """Try each search's row of values. Different columns share the rows of one table."""
+        columns, width = self.columns[searches], values.shape[1]
         order = np.argsort(columns, kind="stable")
         slot = np.empty(len(order), np.intp)
         slot[order] = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
-        is_left = np.empty(ranks.shape, bool)
+        is_left = np.empty(values.shape, bool)
         n_cells = width * max(len(self.inputs.filler), len(self.inputs.features))
         for slots in row_blocks(slot.max() + 1, _CELLS_PER_CALL // n_cells):
             chosen = np.flatnonzero((slots.start <= slot) & (slot < slots.stop))
             rows = (slot[chosen, None] - slots.start) * width + np.arange(width)
             codes = np.tile(self.inputs.filler, (rows.max() + 1, 1))
             codes[rows, columns[chosen, None]] = values[chosen]
-            table = self.inputs.transform(codes, integers_as_floats=True)
+            try:
+                with np.errstate(all="ignore"):
+                    table = self.inputs.transform(codes, integers_as_floats=True)
+            except ValueError as error:
+                raise UnsupportedModel(
+                    f"The Pipeline's steps cannot be inverted: {error}"
+                ) from error
             used, index = np.unique(self.features[searches[chosen]], return_inverse=True)
             seen = np.array([numbers_of(table, feature) for feature in used])[index[:, None], rows]
             is_left[chosen] = ~(seen > self.thresholds[searches[chosen], None])
