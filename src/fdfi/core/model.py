@@ -122,6 +122,11 @@ def adapt_model(model: Any, schema: Schema, codes: Array) -> Model:
     A classifier, or its bound ``predict``, is read through ``predict_proba``. A callable whose
     columns are non-negative and sum to one is taken for a classifier of 0, 1, 2 and so on.
     """
+    return adapt_and_predict(model, schema, codes[:_PROBE_ROWS])[0]
+
+
+def adapt_and_predict(model: Any, schema: Schema, codes: Array) -> tuple[Model, Array]:
+    """`adapt_model`, and the predictions for ``codes``, without a separate trial call."""
     estimator = estimator_behind(model)
     if estimator is None and not callable(model):
         raise TypeError(
@@ -134,14 +139,17 @@ def adapt_model(model: Any, schema: Schema, codes: Array) -> Model:
         )
     function = model if estimator is None else _prediction_method(estimator)
     adapted = Model(function, estimator, schema)
-    output = adapted._call(np.array(codes[:_PROBE_ROWS]))
+    output = adapted._call(np.array(codes[: max(_PROBE_ROWS, BATCH_CELLS // codes.shape[1])]))
     width = output.shape[1]
     if width == 1 and hasattr(estimator, "predict_proba") and len(_classes(estimator, 2)) == 1:
         raise ValueError("The classifier was trained on a single class.")
     if width > 1 and output.min() >= 0 and np.allclose(output.sum(axis=1), 1, atol=1e-4):
         classes = _classes(estimator, width)
-        return replace(adapted, classes=classes, n_outputs=1 if width == 2 else width)
-    return replace(adapted, n_outputs=width)
+        adapted = replace(adapted, classes=classes, n_outputs=1 if width == 2 else width)
+    else:
+        adapted = replace(adapted, n_outputs=width)
+    first = output[:, -1] if adapted.n_outputs == 1 else output
+    return adapted, np.concatenate([first, adapted.predict(codes[len(first) :])])
 
 
 def estimator_behind(model: Any) -> Any:
