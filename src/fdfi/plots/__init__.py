@@ -3,6 +3,12 @@
 from fdfi.core.lazy import lazy_exports
 
 _HOMES: dict[str, str] = {
+    "summary_bar": ".scores",
+    "confidence_interval_plot": ".scores",
+    "score_distribution_plot": ".scores",
+    "correlation_heatmap": ".maps",
+    "latent_attribution_plot": ".maps",
+    "diagnostics_plot": ".diagnostics",
     "plot_transfer_entropy_sensitivity": ".transfer_entropy",
     "plot_specification_curve": ".transfer_entropy",
 }
