@@ -1,0 +1,246 @@
+"""The conditions that rules are built from, and the rows that each one applies to."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fdfi.alternatives.constraints import Limit
+from fdfi.alternatives.tables import ConditionTable
+from fdfi.core.types import Array
+
+INF, NAN = math.inf, math.nan
+#: Quantiles that the counterfactual search tries first, and those it may then settle for.
+_COARSE = (0.05, 0.25, 0.5, 0.75, 0.95)
+_FINE = tuple(step / 20 for step in range(1, 20))
+
+
+class Move(NamedTuple):
+    """A condition, and the values at which it is evaluated.
+
+    It applies to rows whose own code is in (``above``, ``up_to``] and is not ``other_than``,
+    and to rows that miss the value if ``from_missing``.
+    """
+
+    lower: float
+    upper: float
+    includes_lower: bool
+    includes_upper: bool
+    above: float
+    up_to: float
+    other_than: float
+    from_missing: bool
+    is_coarse: bool
+    values: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Moves as arrays: ``origins`` holds the four fields that say where each applies."""
+
+    conditions: ConditionTable
+    origins: Array
+    is_coarse: Array
+
+    def __len__(self) -> int:
+        return len(self.is_coarse)
+
+    def apply_to(self, codes: Array) -> Array:
+        """Whether each move applies to each row, shape (rows, moves)."""
+        own = codes.take(self.conditions.feature, axis=1)
+        above, up_to, other_than, from_missing = self.origins
+        applies = (own > above) & (own <= up_to) & (own != other_than)
+        return applies | (np.isnan(own) & (from_missing > 0))
+
+
+def gather_moves(by_feature: dict[int, list[Move]], searched: bool = False) -> Moves:
+    moves = list(chain.from_iterable(by_feature.values()))
+    fields = np.array([move[:-1] for move in moves], dtype=float).reshape(-1, 9)
+    conditions = ConditionTable(
+        np.repeat(np.array(list(by_feature), np.int64), [len(m) for m in by_feature.values()] or 0),
+        fields[:, :2],
+        fields[:, 2:4] > 0,
+        np.full(len(moves), searched),
+        np.array([0, *accumulate(len(move.values) for move in moves)]),
+        np.array([value for move in moves for value in move.values], dtype=float),
+    )
+    return Moves(conditions, np.ascontiguousarray(fields[:, 4:8].T), fields[:, 8] > 0)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """What moves are drawn from: a column's calibration values and the user's constraints.
+
+    Attributes:
+        step: The spacing of valid values, or 0.
+        storage: The NumPy type that rounds a value as the column's dtype will, if it does.
+        own: The column's codes in the rows being explained.
+    """
+
+    is_discrete: bool
+    ranked: Array
+    distinct: list[float]
+    has_missing: bool
+    step: float
+    storage: type[np.floating] | None
+    limit: Limit
+    own: Array
+
+    def alternatives(self, cuts: Sequence[float], shares: Sequence[float]) -> list[Move]:
+        """Everything below the row's bin, everything above it, and a missing value."""
+        if self.is_discrete:
+            return self._level_changes(to_missing=True)
+        limit, moves = self.limit, []
+        edges = [-INF, *cuts, INF]
+        if limit.direction <= 0:
+            for cut, top in pairwise(edges[1:]):
+                moves += self._range(-INF, cut, False, (cut, top, NAN, False), shares)
+        if limit.direction >= 0:
+            for bottom, cut in pairwise(edges[:-1]):
+                moves += self._range(cut, INF, False, (bottom, cut, NAN, False), shares)
+        if not limit.direction and np.isnan(self.own).any():
+            for bottom, top in pairwise(edges):
+                moves += self._range(bottom, top, top < INF, (INF, INF, NAN, True), shares)
+        if self.has_missing and not limit.is_ordinal:
+            moves.append(_level(NAN, (-INF, INF, NAN, False), [NAN]))
+        return moves
+
+    def factuals(self, cuts: Sequence[float], shares: Sequence[float]) -> list[Move]:
+        """Each bin or level that a row may be in, with the values outside it."""
+        gap = [NAN] if self.has_missing else []
+        if self.is_discrete:
+            outside = self.distinct
+            moves = [
+                _level(code, _only_from(code), [*(v for v in self.distinct if v != code), *gap])
+                for code in np.unique(self.own[~np.isnan(self.own)]).tolist()
+            ]
+        else:
+            outside, moves = self._sample(0, len(self.distinct), shares), []
+            for bottom, top in pairwise([-INF, *cuts, INF]):
+                values = self._sample(0, bisect_left(self.distinct, bottom), shares)
+                values += self._sample(bisect_right(self.distinct, top), len(self.distinct), shares)
+                origin = (bottom, top, NAN, False)
+                moves.append(Move(bottom, top, False, top < INF, *origin, True, values or gap))
+        moves.append(_level(NAN, _only_from(None), outside))
+        return [move for move in moves if move.values]
+
+    def steps(self) -> list[Move]:
+        """The counterfactual search's moves, each to one value. None makes a value missing."""
+        if self.is_discrete:
+            return self._level_changes(to_missing=False)
+        limit, moves = self.limit, []
+        last = len(self.ranked) - 1
+        coarse = {self.ranked.item(round(share * last)) for share in _COARSE}
+        # Quantiles of the distinct values reach the tail of a column that is mostly zeros.
+        fine = {self.distinct[round(share * (len(self.distinct) - 1))] for share in _FINE}
+        if len(coarse) < len(_COARSE):
+            coarse |= {min(fine), sorted(fine)[len(fine) // 2], max(fine)}
+        fine |= {self.ranked.item(round(share * last)) for share in _FINE}
+        ends = self._range_ends()
+        for value in sorted(coarse | fine | ends):
+            if limit.lowest <= value <= limit.highest:
+                is_coarse = value in coarse or value in ends
+                moves += self._steps_to(value, is_coarse)
+        return moves
+
+    def _steps_to(self, value: float, is_coarse: bool) -> Iterator[Move]:
+        limit = self.limit
+        if limit.direction <= 0:
+            origin = (value, INF, NAN, False)
+            yield Move(limit.lowest, value, limit.lowest > -INF, True, *origin, is_coarse, [value])
+        if limit.direction >= 0:
+            origin = (-INF, value, value, not limit.direction)
+            yield Move(value, limit.highest, True, limit.highest < INF, *origin, is_coarse, [value])
+
+    def _range_ends(self) -> set[float]:
+        """The valid values just inside an allowed range, where calibration has seen as much."""
+        ends = set()
+        for end, inwards in ((self.limit.lowest, math.ceil), (self.limit.highest, math.floor)):
+            if self.distinct[0] <= end <= self.distinct[-1]:
+                ends.add(self._valid(inwards(end / self.step) * self.step if self.step else end))
+        return ends
+
+    def _range(
+        self,
+        lower: float,
+        upper: float,
+        includes_upper: bool,
+        origin: tuple[float, float, float, bool],
+        shares: Sequence[float],
+    ) -> list[Move]:
+        """The move into a range that is open below, narrowed to what is allowed; or none."""
+        includes_lower = self.limit.lowest > lower
+        lower = max(lower, self.limit.lowest)
+        if self.limit.highest < upper:
+            upper, includes_upper = self.limit.highest, True
+        start = (bisect_left if includes_lower else bisect_right)(self.distinct, lower)
+        stop = (bisect_right if includes_upper else bisect_left)(self.distinct, upper)
+        if stop <= start:
+            return []
+        values = self._sample(start, stop, shares if stop > start + 1 else shares[:1])
+        return [Move(lower, upper, includes_lower, includes_upper, *origin, True, values)]
+
+    def _sample(self, start: int, stop: int, shares: Sequence[float]) -> list[float]:
+        """Percentiles of a run of the distinct values, interpolated as NumPy does."""
+        if stop <= start:
+            return []
+        distinct, span, values = self.distinct, stop - 1 - start, []
+        for share in shares:
+            place = share * span
+            whole = int(place)
+            value = distinct[start + whole]
+            if place > whole:
+                value += (distinct[start + whole + 1] - value) * (place - whole)
+                if self.step or self.storage:
+                    value = self._valid(value)
+            values.append(value)
+        return values
+
+    def _valid(self, value: float) -> float:
+        value = round(value / self.step) * self.step if self.step else value
+        return float(self.storage(value) if self.storage else value)
+
+    def _level_changes(self, to_missing: bool) -> list[Move]:
+        limit, moves = self.limit, []
+        targets: list[int | None] = [
+            int(code) for code in self.distinct if limit.lowest <= code <= limit.highest
+        ]
+        is_asked_for = limit.targets is not None or limit.transitions is not None
+        if self.has_missing and not limit.is_ordinal and (to_missing or is_asked_for):
+            targets.append(None)
+        for target in targets:
+            code = NAN if target is None else float(target)
+            if limit.targets is None or target in limit.targets:
+                moves += [_level(code, origin, [code]) for origin in self._origins(target, code)]
+        return moves
+
+    def _origins(self, target: int | None, code: float) -> list[tuple[float, float, float, bool]]:
+        direction = self.limit.direction
+        if self.limit.transitions is None:
+            from_missing = target is not None and not direction
+            return [
+                (
+                    code if direction < 0 else -INF,
+                    code if direction > 0 else INF,
+                    code,
+                    from_missing,
+                )
+            ]
+        return [
+            _only_from(origin)
+            for origin, allowed in self.limit.transitions.items()
+            if target in allowed and origin != target
+            if not direction or (origin is not None and (code - origin) * direction > 0)
+        ]
+
+
+def _level(code: float, origin: tuple[float, float, float, bool], values: list[float]) -> Move:
+    return Move(code, code, True, True, *origin, True, values)
+
+
+def _only_from(code: float | None) -> tuple[float, float, float, bool]:
+    return (INF, INF, NAN, True) if code is None else (code - 0.5, code + 0.5, NAN, False)

@@ -1,0 +1,182 @@
+"""Explanations in plain sentences."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fdfi.alternatives.rule_set import EQUAL_WIDTHS
+from fdfi.alternatives.rules import Rule
+from fdfi.alternatives.tables import Cases, Context
+from fdfi.alternatives.wording import event_text, value_text
+from fdfi.result import format_number
+
+if TYPE_CHECKING:
+    from fdfi.alternatives.explanations import Explanation
+
+_RULES_NAMED = 3
+#: An example at or below this plausibility, or a rule below this support, gets a caution.
+IMPLAUSIBLE, _THIN_SUPPORT = 0.05, 10
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quantity(context: Context, cases: Cases) -> str:
+    """What the rows' predictions measure."""
+    if context.task == "regression":
+        return "predicted value"
+    if cases.bounds is not None:
+        if len(cases.bounds) and (cases.bounds == cases.bounds[0]).all():
+            return f"probability that {event_text(*cases.bounds[0].tolist())}"
+        return "probability of each row's event"
+    if context.task == "multiclass" and len(cases.labels) != 1:
+        return "probability of each row's predicted class"
+    label = 1 if context.task == "binary" else cases.labels[0]
+    return f"probability of {_class_name(context, label)}"
+
+
+def own_prediction(explanation: "Explanation") -> str:
+    context = explanation.context
+    triple = _triple(context, *explanation.cases.triples[0].tolist())
+    if context.task in ("regression", "threshold"):
+        return f"The {explanation.quantity} is {triple}."
+    predicted = _class_name(context, explanation.cases.labels[0])
+    return f"The prediction is {predicted}: the {explanation.quantity} is {triple}."
+
+
+def sentences(explanation: "Explanation") -> list[str]:
+    lines = [own_prediction(explanation)]
+    if explanation.context.task in ("binary", "threshold") and (
+        explanation.uncertainty_low < 0.5 < explanation.uncertainty_high
+    ):
+        lines.append("That interval includes one half, so the outcome could go either way.")
+    if explanation.context.kind == "factual":
+        return lines + _factual(explanation)
+    is_plain = explanation.context.task == "regression"
+    return lines + (_extremes if is_plain else _counters)(explanation) + _ensured(explanation)
+
+
+def preferred_order(explanation: "Explanation") -> "Explanation":
+    """Rules by how well they would serve: plausible, then small, then decisive, then strong."""
+    readout = explanation._readout
+    verdicts = readout.verdicts
+    keys = [-np.abs(verdicts.weights[:, 0])]
+    if explanation.context.task != "regression":
+        keys += [verdicts.is_potential, explanation.table.sizes]
+    return explanation[np.lexsort([*keys, readout.plausibility <= IMPLAUSIBLE])]
+
+
+def _factual(explanation: "Explanation") -> list[str]:
+    if not len(explanation):
+        return ["No rule is left, or no single feature changes this prediction."]
+    lines = ["What matters most, against other values of the same feature:"]
+    for rule in explanation.rank(filter_top=_RULES_NAMED + 2):
+        effect = "raises" if rule.weight > 0 else "lowers"
+        size = _number(explanation.context, abs(rule.weight))
+        line = f"- {rule.text} ({_own_values(explanation, rule)}) {effect} it by {size}"
+        is_unsure = (
+            explanation.context.task != "regression" and rule.weight_low < 0 < rule.weight_high
+        )
+        lines.append(line + (", which is within the uncertainty." if is_unsure else "."))
+    return lines
+
+
+def _counters(explanation: "Explanation") -> list[str]:
+    counters = preferred_order(explanation.counter_explanations())
+    total = counted(len(explanation), "alternative")
+    if len(counters):
+        lines = [f"{len(counters):,} of {total} would change the prediction:"]
+        return lines + [_describe(explanation, rule) for rule in counters[:_RULES_NAMED]]
+    lines = [f"None of {total} would change the prediction."]
+    if not explanation.context.conditions.searched.any():
+        lines[0] += " add_counterfactuals() searches for several changes that would."
+    if len(weaker := explanation.semi_explanations()):
+        lines += ["This comes closest:", _describe(explanation, weaker.rank("feature_weight")[0])]
+    return lines
+
+
+def _extremes(explanation: "Explanation") -> list[str]:
+    lines = []
+    sides = {"raise": explanation.super_explanations(), "lower": explanation.counter_explanations()}
+    total = counted(len(explanation), "alternative")
+    for verb, rules in sides.items():
+        if len(rules):
+            lines.append(f"{len(rules):,} of {total} would {verb} it:")
+            lines += [_describe(explanation, rule) for rule in preferred_order(rules)[:2]]
+        else:
+            lines.append(f"None of {total} would {verb} it.")
+    return lines
+
+
+def _ensured(explanation: "Explanation") -> list[str]:
+    context = explanation.context
+    if not context.widths_vary:
+        return [f"No ensured alternative exists. {EQUAL_WIDTHS}"]
+    ensured = explanation.ensured_explanations()
+    own = _number(context, explanation.interval_width)
+    if not len(ensured):
+        return [
+            f"No ensured alternative exists among these: none has an interval narrower than the "
+            f"row's own ({own} wide)."
+        ]
+    plausible = ensured[ensured._readout.plausibility > IMPLAUSIBLE]
+    best = (plausible if len(plausible) else ensured).rank("uncertainty")[0]
+    count = f"{counted(len(ensured), 'alternative')} {'is' if len(ensured) == 1 else 'are'}"
+    which = "narrowest plausible one" if 0 < len(plausible) < len(ensured) else "narrowest"
+    gain = 1 - best.interval_width / explanation.interval_width
+    margin = f"{gain:.0%}" if gain >= 0.01 else "less than 1%"
+    return [
+        f"{count} ensured, with an interval narrower than the row's own ({own} wide). "
+        f"The {which}, by {margin}:",
+        _describe(explanation, best),
+    ]
+
+
+def _describe(explanation: "Explanation", rule: Rule) -> str:
+    context = explanation.context
+    triple = _triple(context, rule.prediction, rule.uncertainty_low, rule.uncertainty_high)
+    line = f"- If {rule.text} ({_own_values(explanation, rule)}), it would be {triple}"
+    if context.task == "multiclass" and rule.verdict == "counter":
+        line += (
+            f", and the class {_class_name(context, context.classes.index(rule.predicted_class))}"
+        )
+    if any(len(set(condition.values)) > 1 for condition in rule.conditions):
+        example = _number(context, rule.example_prediction)
+        line += f". For example, {rule._readout.change_texts[rule._index]} gives {example}"
+    if (support := rule.calibration_support) < _THIN_SUPPORT:
+        rows = f"Only {counted(support, 'calibration row')}" if support else "No calibration row"
+        line += f". {rows} {'meet' if support > 1 else 'meets'} this"
+    if rule.plausibility <= IMPLAUSIBLE:
+        line += f". Such a row would be unusual (plausibility {rule.plausibility:.2g})"
+    return line + "."
+
+
+def _own_values(explanation: "Explanation", rule: Rule) -> str:
+    codes, context = explanation.cases.codes[0], explanation.context
+    values = [value_text(context, c.position, codes[c.position]) for c in rule.conditions]
+    return f"now {', '.join(values)}"
+
+
+def _class_name(context: Context, label: int) -> str:
+    name = context.class_names[label]
+    is_bare_label = name == str(context.classes[label]) and not isinstance(
+        context.classes[label], str
+    )
+    return f"class {name}" if is_bare_label else f"'{name}'"
+
+
+def _triple(context: Context, prediction: float, low: float, high: float) -> str:
+    value, bottom, top = (_number(context, number) for number in (prediction, low, high))
+    name = "interval"
+    if context.task == "regression":
+        first, last = (min(max(q, 0), 100) for q in context.settings["low_high_percentiles"])
+        name = f"{last - first:g}% interval"
+    if math.isinf(low) != math.isinf(high):
+        return f"{value} ({name}: {f'at most {top}' if math.isinf(low) else f'at least {bottom}'})"
+    return f"{value} ({name} {bottom} to {top})"
+
+
+def _number(context: Context, value: float) -> str:
+    return format_number(value) if context.task == "regression" else f"{value:.3f}"

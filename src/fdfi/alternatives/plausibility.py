@@ -1,0 +1,209 @@
+"""A conformal p-value for "this row could be one of the calibration rows"."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fdfi.alternatives.changes import ChangedRows, unchanged
+from fdfi.core.jit import kernel
+from fdfi.core.types import Array
+
+_MOST_ROWS = 10_000
+_MOST_CELLS = 2048
+_MOST_LEVELS = 40
+#: Surprises are whole multiples of this, so their sum is exact in any order.
+_QUANTUM = 2.0**-12
+
+
+@dataclass(frozen=True)
+class PlausibilityTest:
+    """Two measures of strangeness, fitted on half of the rows and ranked among the other half.
+
+    One is the Mahalanobis distance of the numbers. The other adds up, over pairs of columns, how
+    much rarer the row's pair of bins or levels is than the two would be by themselves.
+
+    Attributes:
+        markers: For each column, its bin edges or its common levels, in order.
+        cell_start: Where each column's cells start in ``surprise``.
+        held: Each measure on the second half of the rows, sorted.
+        held_ranks: For each of those rows, its lower count of rows at least as strange; sorted.
+    """
+
+    is_discrete: Array
+    markers: list[Array]
+    cell_start: Array
+    surprise: Array
+    centre: Array
+    inverse_spread: Array
+    precision: Array
+    held: Array
+    held_ranks: Array
+
+    @property
+    def smallest_p_value(self) -> float:
+        return 2 / (self.held.shape[1] + 1)
+
+    def p_values(self, changed: ChangedRows) -> Array:
+        n_held = self.held.shape[1]
+        rank = 1 + self.rank(self.strangeness(changed))
+        # Both are upper bounds on the rows whose better rank is as extreme, this one included.
+        as_extreme = np.minimum(1 + self.held_ranks.searchsorted(rank, side="right"), 2 * rank)
+        return np.minimum(as_extreme / (n_held + 1), 1.0)
+
+    def rank(self, strangeness: Array) -> Array:
+        """The held rows that are at least as strange, by the measure that finds fewer."""
+        ranks = [
+            len(held) - held.searchsorted(scores * (1 - 1e-7))
+            for held, scores in zip(self.held, strangeness, strict=True)
+        ]
+        return np.minimum(*ranks)
+
+    def strangeness(self, changed: ChangedRows) -> Array:
+        """Both measures, shape (2, points)."""
+        new_cells = np.zeros(changed.features.shape, np.int64)
+        features, values = changed.features.ravel(), changed.values.ravel()
+        order = features.argsort(kind="stable")
+        starts = features[order].searchsorted(np.arange(len(self.markers) + 1))
+        for position in np.flatnonzero(np.diff(starts)):
+            chosen = order[starts[position] : starts[position + 1]]
+            new_cells.ravel()[chosen] = self._cells_of(position, values[chosen])
+        scaled = (changed.values - self.centre[changed.features]) * self.inverse_spread[
+            changed.features
+        ]
+        return _measure(
+            changed.rows,
+            changed.features,
+            self.cells(changed.codes),
+            new_cells,
+            self.standardise(changed.codes),
+            np.nan_to_num(scaled),
+            self.surprise,
+            self.precision,
+        )
+
+    def cells(self, codes: Array) -> Array:
+        return np.column_stack([self._cells_of(j, values) for j, values in enumerate(codes.T)])
+
+    def standardise(self, codes: Array) -> Array:
+        return np.nan_to_num((codes - self.centre) * self.inverse_spread)
+
+    def _cells_of(self, position: int, values: Array) -> Array:
+        """A column's cells are its bins or common levels, then other levels, then missing."""
+        markers = self.markers[position]
+        cells = markers.searchsorted(values)
+        if self.is_discrete[position]:
+            cells[np.append(markers, np.nan)[cells] != values] = len(markers)
+        cells[np.isnan(values)] = len(markers) + 1
+        return cells + self.cell_start[position]
+
+
+def fit_plausibility(codes: Array, is_discrete: Array, seed: int) -> PlausibilityTest:
+    rows = np.random.default_rng([seed, 1]).permutation(len(codes))[:_MOST_ROWS]
+    fitting, held = codes[rows[: len(rows) // 2]], codes[rows[len(rows) // 2 :]]
+    room = max(2, _MOST_CELLS // codes.shape[1] - 1)
+    n_bins = min(room, int(np.clip(np.sqrt(len(fitting) / 5), 2, 16)))
+    present = [values[~np.isnan(values)] for values in fitting.T]
+    markers = [
+        _common_levels(values, min(room, _MOST_LEVELS)) if discrete else _edges(values, n_bins)
+        for values, discrete in zip(present, is_discrete, strict=True)
+    ]
+    is_numeric = [
+        not discrete and len(values) > 0 and np.ptp(values) > 0
+        for values, discrete in zip(present, is_discrete, strict=True)
+    ]
+    moments = [
+        (values.mean(), 1 / values.std()) if numeric else (0.0, 0.0)
+        for values, numeric in zip(present, is_numeric, strict=True)
+    ]
+    centre, inverse_spread = np.array(moments).T
+    cell_start, pending = np.cumsum([0, *(len(m) + 2 for m in markers)]), np.empty(0)
+    test = PlausibilityTest(
+        is_discrete, markers, cell_start, pending, centre, inverse_spread, pending, pending, pending
+    )
+    test = replace(
+        test,
+        surprise=_surprises(test.cells(fitting), cell_start[-1]),
+        precision=_precision(test.standardise(fitting), sum(is_numeric)),
+    )
+    strangeness = test.strangeness(unchanged(held))
+    test = replace(test, held=np.sort(strangeness, axis=1))
+    return replace(test, held_ranks=np.sort(test.rank(strangeness)))
+
+
+def _common_levels(values: Array, most: int) -> Array:
+    levels, counts = np.unique(values, return_counts=True)
+    return np.sort(levels[np.argsort(-counts, kind="stable")[:most]])
+
+
+def _edges(values: Array, n_bins: int) -> Array:
+    distinct = np.unique(values)
+    if len(distinct) <= n_bins:
+        return distinct[:-1]
+    return np.unique(np.sort(values)[np.arange(1, n_bins) * len(values) // n_bins])
+
+
+def _surprises(cells: Array, n_cells: int) -> Array:
+    """For each pair of cells, the squared log of expected over observed rows, where that is > 1."""
+    member = np.zeros((len(cells), n_cells), np.float32)
+    np.put_along_axis(member, cells, 1, axis=1)
+    observed = (member.T @ member).astype(float)
+    expected = np.outer(observed.diagonal(), observed.diagonal()) / len(cells)
+    shortfall = np.maximum(np.log((expected + 1) / (observed + 1)), 0)
+    return np.rint(shortfall**2 / _QUANTUM).astype(np.int32)
+
+
+def _precision(standard: Array, n_numeric: int) -> Array:
+    n_rows, n_columns = standard.shape
+    ridge = 1e-4 + 0.02 * (n_numeric / n_rows) ** 2
+    inverse = np.linalg.inv(standard.T @ standard / n_rows + ridge * np.eye(n_columns))
+    return np.ascontiguousarray(inverse)
+
+
+@kernel()
+def _measure(
+    rows: Array,
+    features: Array,
+    cells: Array,
+    new_cells: Array,
+    standard: Array,
+    new_standard: Array,
+    surprise: Array,
+    precision: Array,
+) -> Array:
+    """Measure each row once, and then only what each point's changes alter."""
+    n_columns = cells.shape[1]
+    measures, pull = np.empty((2, len(rows))), np.empty(n_columns)
+    current = np.empty(n_columns, np.int64)
+    row, own_distance, own_surprise = -1, 0.0, 0
+    for point in range(len(rows)):
+        if rows[point] != row:
+            row, own_distance, own_surprise = rows[point], 0.0, 0
+            for j in range(n_columns):
+                pull[j] = 0.0
+                for k in range(n_columns):
+                    pull[j] += precision[j, k] * standard[row, k]
+                for k in range(j):
+                    own_surprise += surprise[cells[row, j], cells[row, k]]
+                own_distance += pull[j] * standard[row, j]
+        distance, total = own_distance, own_surprise
+        for j in range(n_columns):
+            current[j] = cells[row, j]
+        for part in range(features.shape[1]):
+            j = features[point, part]
+            if j < 0:
+                continue
+            step = new_standard[point, part] - standard[row, j]
+            distance += 2 * step * pull[j]
+            for other in range(features.shape[1]):
+                k = features[point, other]
+                if k >= 0:
+                    distance += (
+                        step * precision[j, k] * (new_standard[point, other] - standard[row, k])
+                    )
+            old, new = current[j], new_cells[point, part]
+            for k in range(n_columns):
+                if k != j:
+                    total += surprise[new, current[k]] - surprise[old, current[k]]
+            current[j] = new
+        measures[0, point], measures[1, point] = distance, total
+    return measures

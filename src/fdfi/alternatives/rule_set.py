@@ -1,0 +1,238 @@
+"""What one explanation and a collection of them can both do."""
+
+import json
+import warnings
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fdfi.alternatives.readout import Readout
+from fdfi.alternatives.tables import Cases, Context, RuleTable, widths
+from fdfi.alternatives.verdicts import PARETO_COSTS, RANKING_METRICS, Verdicts
+from fdfi.core.checks import check_between, check_choice, check_count
+from fdfi.core.files import replacing
+from fdfi.core.types import Array, FilePath
+from fdfi.result import Result
+
+if TYPE_CHECKING:
+    from fdfi.alternatives.inquiry import Inquiry
+
+EQUAL_WIDTHS = (
+    "All intervals are equally wide, because no difficulty estimate is in use, so no "
+    "alternative can be ensured."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RuleSet(Result):
+    """Rules for some rows. Every method returns a new result and leaves this one as it is."""
+
+    context: Context
+    cases: Cases
+    table: RuleTable
+    inquiry: "Inquiry | None" = field(default=None, metadata={"saved": False})
+
+    def add_conjunctions(self, n_top_features: int = 5, max_rule_size: int = 2) -> Self:
+        """A copy with rules on several features at once, in place of any earlier ones.
+
+        Each single rule is joined to each of the row's strongest rules. Alternatives of a class or
+        an event also get the result of `add_counterfactuals`.
+
+        Args:
+            n_top_features: How many of the strongest rules are extended at each size.
+            max_rule_size: The most features in one rule.
+        """
+        n_top = check_count("n_top_features", n_top_features)
+        max_size = check_count("max_rule_size", max_rule_size)
+        inquiry = self._live_inquiry()
+        singles = self.remove_conjunctions().table
+        return self._extended(inquiry.with_conjunctions(self.cases, singles, n_top, max_size))
+
+    def add_counterfactuals(self, max_rule_size: int = 8) -> Self:
+        """A copy with the smallest set of changes found to flip each row's prediction.
+
+        A row gains at most one rule, and only if that is smaller than its other counter rules.
+        The rule is evaluated at its bounds, and every one of its changes is needed.
+
+        Args:
+            max_rule_size: The most features to change.
+        """
+        max_size = check_count("max_rule_size", max_rule_size)
+        self._require_alternatives("add_counterfactuals")
+        if self.context.task == "regression":
+            raise ValueError(
+                "A number has no class to flip. Pass a threshold to explore_alternatives, and "
+                "counterfactuals will cross it."
+            )
+        inquiry = self._live_inquiry()
+        return self._extended(inquiry.with_counterfactuals(self.cases, self.table, max_size))
+
+    def remove_conjunctions(self) -> Self:
+        """A copy without the rules that `add_conjunctions` and `add_counterfactuals` added."""
+        is_single = self.table.sizes == 1
+        is_single &= ~self.context.conditions.searched[self.table.parts[:, 0]]
+        kept = self.table if is_single.all() else self.table.take(is_single)
+        return replace(
+            self, table=replace(kept, parts=kept.parts[:, :1], example=kept.example[:, :1])
+        )
+
+    def ensured_explanations(
+        self, include_potential: bool = True, *, max_interval_width: float | None = None
+    ) -> Self:
+        """The alternatives whose interval is narrower than that of the row's own prediction.
+
+        Args:
+            include_potential: Whether to keep rules whose interval holds 0.5, or in plain
+                regression the row's own prediction.
+            max_interval_width: Also require an interval no wider than this.
+        """
+        self._require_alternatives("ensured_explanations")
+        most = np.inf
+        if max_interval_width is not None:
+            most = check_between("max_interval_width", max_interval_width, 0)
+        return self._select(widths(self.table.numbers) <= most, True, include_potential)
+
+    def super_explanations(
+        self, only_ensured: bool = False, include_potential: bool = True
+    ) -> Self:
+        """The alternatives that make the predicted class likelier, or raise a predicted number.
+
+        Args:
+            only_ensured: Keep only those with a narrower interval than the row's own.
+            include_potential: As in `ensured_explanations`.
+        """
+        self._require_alternatives("super_explanations")
+        return self._select(self._verdicts.is_super, only_ensured, include_potential)
+
+    def semi_explanations(self, only_ensured: bool = False, include_potential: bool = True) -> Self:
+        """The alternatives that weaken the predicted class but keep it, or lower a number.
+
+        The arguments are those of `super_explanations`.
+        """
+        self._require_alternatives("semi_explanations")
+        return self._select(self._verdicts.is_semi, only_ensured, include_potential)
+
+    def counter_explanations(
+        self, only_ensured: bool = False, include_potential: bool = True
+    ) -> Self:
+        """The alternatives that change the predicted class, or lower a predicted number.
+
+        The arguments are those of `super_explanations`.
+        """
+        self._require_alternatives("counter_explanations")
+        return self._select(self._verdicts.is_counter, only_ensured, include_potential)
+
+    def pareto_explanations(
+        self,
+        include_potential: bool = True,
+        *,
+        pareto_cost: str = "uncertainty_width",
+        only_ensured: bool = False,
+    ) -> Self:
+        """The cheapest ways to reach each prediction, from the lowest prediction to the highest.
+
+        A rule stays if no rule with a lower prediction is cheaper, or none with a higher one is.
+
+        Args:
+            include_potential: As in `ensured_explanations`.
+            pareto_cost: ``"uncertainty_width"`` or ``"rule_size"``.
+            only_ensured: Draw the frontier through the ensured alternatives alone.
+        """
+        check_choice("pareto_cost", pareto_cost, PARETO_COSTS)
+        self._require_alternatives("pareto_explanations")
+        pool = self.ensured_explanations() if only_ensured else self
+        frontier = pool._keep(pool._verdicts.pareto(pareto_cost))
+        return frontier._select(np.ones(len(frontier.table), bool), False, include_potential)
+
+    def supported_explanations(self, min_calibration_support: int = 10) -> Self:
+        """The rules whose conditions at least this many calibration rows meet."""
+        least = check_count("min_calibration_support", min_calibration_support, 0)
+        return self._keep(self._readout.support >= least)
+
+    def plausible_explanations(self, min_plausibility: float = 0.05) -> Self:
+        """The rules whose changed row has a plausibility above this.
+
+        At most that share of real rows would be rejected.
+        """
+        least = check_between("min_plausibility", min_plausibility, 0, 1, closed=True)
+        if self.context.reference.plausibility_test.smallest_p_value > least > 0:
+            warnings.warn(
+                f"With {len(self.context.reference.codes)} calibration rows, no plausibility can "
+                f"be as low as {least:g}, so every rule is kept.",
+                stacklevel=2,
+            )
+        return self._keep(self._readout.plausibility > least)
+
+    def rank(
+        self, rnk_metric: str | None = None, rnk_weight: float = 0.5, filter_top: int | None = None
+    ) -> Self:
+        """A copy with each row's best rules first.
+
+        Args:
+            rnk_metric: ``"feature_weight"`` (the factual default) ranks by the size of the weight,
+                ``"uncertainty"`` by narrowness, and ``"ensured"`` (the alternative default) by
+                narrowness and prediction together.
+            rnk_weight: For ``"ensured"``, the share given to the prediction, from -1 to 1. A
+                positive one favours rules that reinforce it, a negative one rules that oppose it.
+            filter_top: Keep only this many rules for each row.
+        """
+        default = "feature_weight" if self.context.kind == "factual" else "ensured"
+        metric = check_choice("rnk_metric", rnk_metric or default, RANKING_METRICS)
+        weight = check_between("rnk_weight", rnk_weight, -1, 1, closed=True)
+        order = self._verdicts.ranking(metric, weight)
+        if filter_top is not None:
+            owner = self.table.owner
+            place = np.arange(len(owner)) - owner.searchsorted(owner)
+            order = order[place < check_count("filter_top", filter_top)]
+        return self._keep(order)
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The predictions and rules, as plain values that JSON can hold."""
+
+    def to_json(self, path: FilePath | None = None) -> str:
+        """`to_dict` as JSON, which is also written to ``path`` if given."""
+        text = json.dumps(self.to_dict(), allow_nan=False)
+        if path is not None:
+            with replacing(path) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+        return text
+
+    @cached_property
+    def _readout(self) -> Readout:
+        return Readout(self.context, self.cases, self.table)
+
+    @property
+    def _verdicts(self) -> Verdicts:
+        return self._readout.verdicts
+
+    def _keep(self, rules: Array) -> Self:
+        return replace(self, table=self.table.take(rules))
+
+    def _select(self, chosen: Array, only_ensured: bool, include_potential: bool) -> Self:
+        if only_ensured:
+            if not self.context.widths_vary:
+                warnings.warn(EQUAL_WIDTHS, stacklevel=3)
+            chosen = chosen & self._verdicts.is_ensured
+        return self._keep(chosen if include_potential else chosen & ~self._verdicts.is_potential)
+
+    def _extended(self, table: RuleTable) -> Self:
+        context = replace(self.context, conditions=self._live_inquiry().all_conditions)
+        return replace(self, context=context, table=table)
+
+    def _require_alternatives(self, method: str) -> None:
+        if self.context.kind == "factual":
+            raise ValueError(
+                f"{method} is for the result of explore_alternatives, not of explain_factual."
+            )
+
+    def _live_inquiry(self) -> "Inquiry":
+        if self.inquiry is None:
+            raise ValueError(
+                "New rules need the model, which a saved result does not hold. Add them before "
+                "saving."
+            )
+        return self.inquiry

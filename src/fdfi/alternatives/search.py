@@ -1,0 +1,165 @@
+"""The search for the smallest set of changes that flips a prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdfi.alternatives.changes import ChangedRows
+from fdfi.alternatives.moves import Moves
+from fdfi.alternatives.predictor import Query
+from fdfi.alternatives.regression import IntervalCalibration
+from fdfi.core.types import Array
+
+BEAM_WIDTH = 3
+#: How well a set of changes works. A firm flip's whole interval is past one half.
+_STAYS, _FLIPS, _FIRM = range(3)
+
+
+@dataclass(frozen=True)
+class Search:
+    """A beam search on some of a query's rows. A set of changes is a row of moves, or -1s.
+
+    Sets grow by the model's own score, which keeps moving where the calibrated probability is
+    flat. The first set to flip then sheds the changes that it does not need, and each remaining
+    value is drawn back towards the row's own.
+    """
+
+    query: Query
+    moves: Moves
+    distance_weights: Array
+    rows: Array
+    labels: Array
+
+    def run(self, max_sizes: Array) -> tuple[Array, Array]:
+        """The rows that could be flipped, as positions in ``rows``, and their sets of moves."""
+        applies = self.moves.apply_to(self.query.codes[self.rows])
+        sets, grades = self._grow(applies, max_sizes)
+        cases = np.flatnonzero(grades)
+        sets, grades = sets[cases], grades[cases]
+        self._prune(cases, sets, grades)
+        for place in range(sets.shape[1]):
+            self._draw_back(cases, sets, grades, place, applies[cases])
+        self._prune(cases, sets, grades)
+        sets = np.sort(np.where(sets < 0, len(self.moves), sets), axis=1)
+        return cases, np.where(sets == len(self.moves), -1, sets)
+
+    def _grow(self, applies: Array, max_sizes: Array) -> tuple[Array, Array]:
+        coarse, max_size = np.flatnonzero(self.moves.is_coarse), int(max_sizes.max())
+        feature = self.moves.conditions.feature
+        applies = applies[:, coarse]
+        found, found_grades = np.full((len(applies), max_size), -1), np.zeros(len(applies), int)
+        cases = np.arange(len(applies))
+        beams, alive = np.empty((len(cases), 1, 0), np.int64), np.ones((len(cases), 1), bool)
+        for size in range(1, max_size + 1):
+            is_open = applies[cases, None, :] & alive[:, :, None]
+            for place in range(size - 1):
+                is_open &= feature[beams[:, :, place, None]] != feature[coarse]
+            case, beam, move = np.nonzero(is_open)
+            if not len(case):
+                break
+            sets = np.column_stack([beams[case, beam], coarse[move]])
+            grades, progress = self._try(cases[case], sets)
+            flips = np.flatnonzero(grades)
+            distance = self._distance(cases[case[flips]], sets[flips])
+            best = flips[_first_of_each(case[flips], -grades[flips], distance)]
+            found[cases[case[best]], :size] = sets[best]
+            found_grades[cases[case[best]]] = grades[best]
+            if size < max_size:
+                scores = np.full(is_open.shape, -np.inf, np.float32)
+                scores[case, beam, move] = progress
+                going_on = (found_grades[cases] == _STAYS) & (size < max_sizes[cases])
+                cases = cases[going_on]
+                beams, alive = self._best_beams(beams[going_on], scores[going_on], coarse)
+        return found, found_grades
+
+    def _best_beams(self, beams: Array, scores: Array, coarse: Array) -> tuple[Array, Array]:
+        """The extensions that go furthest, no two of them on the same features."""
+        feature = self.moves.conditions.feature
+        tags = np.random.default_rng(0).integers(2**50, size=self.query.codes.shape[1])
+        shape = (len(beams), beams.shape[1] * len(coarse))
+        keys = (tags[feature[beams]].sum(axis=2)[:, :, None] + tags[feature[coarse]]).reshape(shape)
+        scores, cases = scores.reshape(shape), np.arange(len(beams))
+        chosen, alive = [], []
+        for _ in range(BEAM_WIDTH):
+            best = scores.argmax(axis=1)
+            beam, move = np.divmod(best, len(coarse))
+            chosen.append(np.column_stack([beams[cases, beam], coarse[move]]))
+            alive.append(scores[cases, best] > -np.inf)
+            scores[keys == keys[cases, best, None]] = -np.inf
+        return np.stack(chosen, axis=1), np.stack(alive, axis=1)
+
+    def _prune(self, cases: Array, sets: Array, grades: Array) -> None:
+        """Drop changes, in place, until every one that is left is needed."""
+        shrinking = np.ones(len(sets), bool)
+        while True:
+            shrinking &= (sets >= 0).sum(axis=1) > 1
+            case, place = np.nonzero((sets >= 0) & shrinking[:, None])
+            if not len(case):
+                return
+            trials = sets[case]
+            trials[np.arange(len(case)), place] = -1
+            shrinking[:] = False
+            shrinking[self._adopt(cases, sets, grades, case, trials, _FLIPS)] = True
+
+    def _draw_back(
+        self, cases: Array, sets: Array, grades: Array, place: int, applies: Array
+    ) -> None:
+        """Move one change of each set, in place, to the nearest value that works as well."""
+        conditions = self.moves.conditions
+        held = sets[:, place]
+        same_feature = conditions.feature == conditions.feature[held, None]
+        case, move = np.nonzero(applies & same_feature & (held >= 0)[:, None])
+        distance = self._distance(cases[case], move[:, None])
+        nearer = distance < self._distance(cases, held[:, None])[case]
+        if nearer.any():
+            case, trials = case[nearer], sets[case[nearer]]
+            trials[:, place] = move[nearer]
+            self._adopt(cases, sets, grades, case, trials, grades[case])
+
+    def _adopt(
+        self,
+        cases: Array,
+        sets: Array,
+        grades: Array,
+        case: Array,
+        trials: Array,
+        needed: Array | int,
+    ) -> Array:
+        """Replace sets by their best trial of the ``needed`` grade, and say which were."""
+        reached = self._try(cases[case], trials)[0]
+        good = np.flatnonzero(reached >= needed)
+        kept_grade = np.minimum(reached, grades[case])[good]
+        distance = self._distance(cases[case[good]], trials[good])
+        best = good[_first_of_each(case[good], -kept_grade, distance)]
+        sets[case[best]], grades[case[best]] = trials[best], reached[best]
+        return case[best]
+
+    def _try(self, cases: Array, sets: Array) -> tuple[Array, Array]:
+        """Each set's grade, and how far it moves the model's score."""
+        query, labels = self.query, self.labels[cases]
+        changed = ChangedRows(query.codes, self.rows[cases], *self._cells(sets))
+        output, triples = query.assess(changed)
+        prediction, low, high = query.follow(triples, labels).T
+        is_calibrated = ~np.isnan(prediction)
+        flips = (query.labels(triples) != labels) & is_calibrated
+        is_firm = (high <= 0.5) if query.task == "multiclass" else (high <= 0.5) | (low >= 0.5)
+        grades = np.where(flips, np.where(is_firm, _FIRM, _FLIPS), _STAYS)
+        assert not isinstance(query.calibration, IntervalCalibration)
+        progress = query.calibration.progress(output, changed.rows, labels)
+        return grades, np.where(is_calibrated, progress, -np.inf)
+
+    def _cells(self, sets: Array) -> tuple[Array, Array]:
+        conditions = self.moves.conditions
+        return np.append(conditions.feature, -1).take(sets), conditions.values.take(sets)
+
+    def _distance(self, cases: Array, sets: Array) -> Array:
+        """The summed change in standard deviations. A new level or a filled gap counts as one."""
+        features, values = self._cells(sets)
+        weights = self.distance_weights[features]
+        steps = np.abs(values - self.query.codes[self.rows[cases, None], features]) * weights
+        return np.where(sets < 0, 0, np.where(np.isnan(steps) | (weights == 0), 1, steps)).sum(1)
+
+
+def _first_of_each(groups: Array, key: Array, tie_break: Array) -> Array:
+    order = np.lexsort((tie_break, key, groups))
+    return order[np.diff(groups[order], prepend=-1) > 0]

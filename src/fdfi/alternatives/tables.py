@@ -1,0 +1,219 @@
+"""The arrays that explanations are made of. Nothing here needs the model."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from fdfi.core.checks import check_memory
+from fdfi.core.columns import Column, Kind
+from fdfi.core.records import Record
+from fdfi.core.types import Array
+
+if TYPE_CHECKING:
+    from fdfi.alternatives.plausibility import PlausibilityTest
+
+Task = Literal["binary", "multiclass", "threshold", "regression"]
+
+#: Differences below this, relative to the size of a prediction, are rounding error.
+TOLERANCE = 1e-12
+#: The columns of `RuleTable.numbers`. The first three are also those of `Cases.triples`.
+PREDICTION, LOW, HIGH, EXAMPLE, EXAMPLE_LOW, EXAMPLE_HIGH, LEAST, GREATEST = range(8)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reference(Record):
+    """The calibration rows, against which support and plausibility are measured.
+
+    Attributes:
+        steps: The spacing of each numeric column's values: 1 for whole numbers, else usually 0.
+    """
+
+    codes: Array
+    is_discrete: Array
+    steps: Array
+    seed: int
+
+    @cached_property
+    def order(self) -> Array:
+        """For each column, the rows by rising value, with missing ones last."""
+        return np.ascontiguousarray(self.codes.T).argsort(axis=1)
+
+    @cached_property
+    def sorted_values(self) -> list[Array]:
+        """Each column's values, without the missing ones."""
+        ranked = np.take_along_axis(self.codes.T, self.order, axis=1)
+        counts = (~np.isnan(ranked)).sum(axis=1).tolist()
+        return [values[:count] for values, count in zip(ranked, counts, strict=True)]
+
+    @cached_property
+    def distinct_values(self) -> list[list[float]]:
+        return [
+            [*values[:1].tolist(), *values[1:][values[1:] > values[:-1]].tolist()]
+            for values in self.sorted_values
+        ]
+
+    @cached_property
+    def distance_weights(self) -> Array:
+        """What turns a change into standard deviations; zero for a column of levels."""
+        weights = np.zeros(len(self.steps))
+        for position, values in enumerate(self.sorted_values):
+            if not self.is_discrete[position] and len(values) and values[-1] > values[0]:
+                centred = values - values.sum() / len(values)
+                weights[position] = np.sqrt(len(values) / (centred @ centred))
+        return weights
+
+    @cached_property
+    def plausibility_test(self) -> "PlausibilityTest":
+        from fdfi.alternatives.plausibility import fit_plausibility
+
+        return fit_plausibility(self.codes, self.is_discrete, self.seed)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConditionTable(Record):
+    """Conditions on one feature each, as ranges of codes, and the values that stand for them.
+
+    A level is a closed range of one code, and "is missing" has NaN bounds.
+
+    Attributes:
+        closed: Whether each of the two ``bounds`` belongs to the range.
+        searched: Whether the condition belongs to the counterfactual search.
+        value_start: Where each condition's ``values`` start, and then their number. For a factual
+            rule they lie outside the range.
+    """
+
+    feature: Array
+    bounds: Array
+    closed: Array
+    searched: Array
+    value_start: Array
+    values: Array
+
+    def values_of(self, index: int) -> Array:
+        return self.values[self.value_start[index] : self.value_start[index + 1]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Context(Record):
+    """What all rows of one call share.
+
+    Attributes:
+        features: Each column's name, kind, dtype and levels.
+        level_labels: Text to show for levels, by column and level.
+    """
+
+    kind: Literal["factual", "alternative"]
+    task: Task
+    features: tuple[tuple[Hashable, Kind, str, tuple[Any, ...]], ...]
+    level_labels: dict[int, dict[Any, str]]
+    classes: tuple[Any, ...]
+    class_names: tuple[str, ...]
+    widths_vary: bool
+    reference: Reference
+    conditions: ConditionTable
+    settings: dict[str, Any]
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(Column(*feature) for feature in self.features)
+
+    @cached_property
+    def worded(self) -> dict[int, tuple[str, float, float]]:
+        """The conditions put into words so far, with their bounds as printed."""
+        return {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cases(Record):
+    """The explained rows.
+
+    Attributes:
+        names: The rows' index labels in pandas, otherwise their positions.
+        triples: Prediction, low and high.
+        labels: The predicted class, or 1 if the event is predicted; 0 in plain regression.
+        bounds: Each row's event (lower, upper], when there is a threshold.
+        positions: The rows' places in the call that explained them.
+    """
+
+    names: Array
+    codes: Array
+    triples: Array
+    labels: Array
+    bounds: Array | None
+    positions: Array
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, **_take_fields(self, rows))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RuleTable(Record):
+    """Rules, in order of the case that owns them.
+
+    Attributes:
+        parts: Each rule's conditions, padded with -1.
+        example: The value that the rule's example gives to each part's feature.
+        numbers: The mean triple over the evaluated values, the example's triple, and the least
+            and greatest evaluated prediction.
+        labels: The class that the mean prediction gives.
+    """
+
+    owner: Array
+    parts: Array
+    example: Array
+    numbers: Array
+    labels: Array
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    @property
+    def sizes(self) -> Array:
+        return (self.parts >= 0).sum(axis=1)
+
+    def take(self, rules: Array | slice) -> Self:
+        return replace(self, **_take_fields(self, rules))
+
+    def with_owner(self, owner: Array) -> Self:
+        return replace(self, owner=owner.astype(np.int32, copy=False))
+
+
+def collect_rules(tables: Iterable[RuleTable], capacity: int, width: int) -> RuleTable:
+    """Join tables as they are made, so that the rules are never held twice."""
+    check_memory(capacity * (72 + 12 * width), f"Up to {capacity:,} rules", "Explain fewer rows.")
+    owner, labels = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
+    parts, example = np.empty((capacity, width), np.int32), np.empty((capacity, width))
+    numbers, end = np.empty((capacity, 8)), 0
+    for table in tables:
+        place, used = slice(end, end + len(table)), table.parts.shape[1]
+        owner[place], labels[place], numbers[place] = table.owner, table.labels, table.numbers
+        parts[place, :used], example[place, :used] = table.parts, table.example
+        parts[place, used:], example[place, used:] = -1, np.nan
+        end = place.stop
+    return RuleTable(owner[:end], parts[:end], example[:end], numbers[:end], labels[:end])
+
+
+def tolerances(triples: Array, task: Task) -> Array:
+    """For each row, the difference between predictions that is rounding error."""
+    if task != "regression":
+        return np.full(len(triples), TOLERANCE)
+    return TOLERANCE * np.where(np.isfinite(triples), np.abs(triples), 0).max(
+        axis=1, initial=1e-280
+    )
+
+
+def widths(triples: Array) -> Array:
+    """Interval widths. A one-sided interval is measured from the prediction to its one bound."""
+    prediction, low, high = triples[:, PREDICTION], triples[:, LOW], triples[:, HIGH]
+    return np.where(np.isinf(high), prediction, high) - np.where(np.isinf(low), prediction, low)
+
+
+def _take_fields(record: Record, chosen: Array | slice) -> dict[str, Any]:
+    arrays = {field.name: getattr(record, field.name) for field in fields(record)}
+    if isinstance(chosen, slice):
+        return {name: array[chosen] for name, array in arrays.items() if array is not None}
+    chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+    return {name: array.take(chosen, 0) for name, array in arrays.items() if array is not None}

@@ -1,0 +1,120 @@
+"""Rules in words, with as many digits as it takes for the words to be true."""
+
+import datetime
+import math
+import operator
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from fdfi.alternatives.evidence import own_codes
+from fdfi.alternatives.tables import Cases, Context, RuleTable
+from fdfi.core.columns import Column
+from fdfi.core.types import Array
+
+_COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def part_texts(context: Context, cases: Cases, rules: RuleTable) -> Array:
+    """The text of each rule's conditions, and ``None`` for padding."""
+    n_conditions = len(context.conditions.feature)
+    is_used = np.zeros(n_conditions + 1, bool)
+    is_used[rules.parts] = True
+    texts, printed = np.full(n_conditions + 1, None), np.full((n_conditions + 1, 2), np.nan)
+    for index in np.flatnonzero(is_used[:-1]).tolist():
+        if index not in context.worded:
+            context.worded[index] = _word_condition(context, index, [])
+        texts[index], printed[index, 0], printed[index, 1] = context.worded[index]
+    found = texts[rules.parts]
+    # A row that lies between a bound and its rounded form needs more digits than the others.
+    own = own_codes(context, cases, rules)
+    for side in (0, 1):
+        exact, rounded = context.conditions.bounds[rules.parts, side], printed[rules.parts, side]
+        is_close = (np.minimum(exact, rounded) <= own) & (own <= np.maximum(exact, rounded))
+        for rule, part in np.argwhere(is_close & (exact != rounded)).tolist():
+            found[rule, part] = _word_condition(
+                context, rules.parts[rule, part], [own[rule, part]]
+            )[0]
+    return found
+
+
+def join_parts(texts: Array, joint: str) -> list[str]:
+    if texts.shape[1] == 1:
+        return texts[:, 0].tolist()
+    return [joint.join(filter(None, parts)) for parts in texts.tolist()]
+
+
+def value_text(context: Context, position: int, code: float) -> str:
+    value = context.columns[position].value(code)
+    if value is None:
+        return "missing"
+    if value in (labels := context.level_labels.get(position, {})):
+        return str(labels[value])
+    if isinstance(value, float):
+        return _number(float(f"{value:.{7 if abs(value) < 1e7 else 15}g}"))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return str(value.date())
+    return str(value)
+
+
+def event_text(lower: float, upper: float) -> str:
+    top = f"y <= {_number(float(f'{upper:.10g}'))}"
+    return top if lower == -math.inf else f"{_number(float(f'{lower:.10g}'))} < {top}"
+
+
+def _word_condition(context: Context, index: int, own: list[float]) -> tuple[str, float, float]:
+    """The text, and the two bounds as it prints them."""
+    conditions = context.conditions
+    position = int(conditions.feature[index])
+    name, (lower, upper) = context.columns[position].name, conditions.bounds[index].tolist()
+    if math.isnan(lower):
+        return f"{name} is missing", lower, upper
+    if context.columns[position].is_discrete:
+        return f"{name} = {value_text(context, position, lower)}", lower, upper
+    witnesses = [*conditions.values_of(index).tolist(), *own]
+    signs = (
+        ">=" if conditions.closed[index, 0] else ">",
+        "<=" if conditions.closed[index, 1] else "<",
+    )
+    if lower > -math.inf:
+        low_sign, low_text, lower = _word_bound(context, position, signs[0], lower, witnesses)
+    if upper < math.inf:
+        high_sign, high_text, upper = _word_bound(context, position, signs[1], upper, witnesses)
+    if upper == math.inf:
+        text = f"{name} {low_sign} {low_text}" if lower > -math.inf else f"{name} is not missing"
+    elif lower == -math.inf:
+        text = f"{name} {high_sign} {high_text}"
+    else:
+        text = f"{low_text} {low_sign.replace('>', '<')} {name} {high_sign} {high_text}"
+    return text, lower, upper
+
+
+def _word_bound(
+    context: Context, position: int, sign: str, bound: float, witnesses: list[float]
+) -> tuple[str, str, float]:
+    """The shortest form of a bound that no witness and no calibration value can tell from it."""
+    column, distinct = context.columns[position], context.reference.distinct_values[position]
+    place = bisect_left(distinct, bound)
+    witnesses = [*witnesses, *distinct[max(0, place - 1) : place + 2]]
+    truth = [_COMPARE[sign](value, bound) for value in witnesses]
+    for short_sign, short in _shorter(
+        column, float(context.reference.steps[position]), sign, bound
+    ):
+        if [_COMPARE[short_sign](value, short) for value in witnesses] == truth:
+            sign, bound = short_sign, short
+            break
+    text = value_text(context, position, bound) if column.kind == "date" else _number(bound)
+    return sign, text, bound
+
+
+def _shorter(column: Column, step: float, sign: str, bound: float) -> Iterator[tuple[str, float]]:
+    if step and bound % step:
+        yield (">" if ">" in sign else "<="), math.floor(bound / step) * step
+    if column.kind != "date" and not (step and bound % step == 0):
+        for digits in range(3, 17):
+            yield sign, float(f"{bound:.{digits}g}")
+
+
+def _number(value: float) -> str:
+    return repr(float(value) + 0.0).removesuffix(".0")
