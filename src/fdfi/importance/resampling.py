@@ -12,7 +12,7 @@ from fdfi.core.parallel import row_blocks, run_tasks
 from fdfi.core.types import Array
 from fdfi.importance.draws import Pool, background_pool, own_pool, stratified_quantiles
 from fdfi.importance.paths import Path, choose_path
-from fdfi.importance.response import Response
+from fdfi.importance.response import Response, Sweep
 from fdfi.importance.scoring import row_scores
 from fdfi.importance.settings import Settings
 from fdfi.inference.estimate import Design
@@ -23,6 +23,7 @@ TARGETS = ("X", "Z")
 _CELLS_PER_PASS = 2**20
 _PREDICTIONS_PER_BLOCK = 2**16
 _TASKS_PER_PASS = 32
+_PROBED_ROWS, _NUDGE = 256, 0.1
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class _Task:
     quantiles: Array
     targets: Array | None
     weights: Array
+    is_probed: Array
 
 
 @dataclass(frozen=True)
@@ -94,20 +96,25 @@ class _Scorer:
             return np.array([row_scores(m, loss, against, own, changes) for m in methods]) * is_real
 
         scores = scored(targets, shifts)
+        spread, probed = self.pool.spread, np.flatnonzero(task.is_probed[rows])
+        steps /= spread
+        positions, weights = task.positions[rows] / spread, task.weights[rows]
         response = Response.measure(
-            steps / self.pool.spread,
-            shifts,
-            power * is_real,
+            Sweep(positions, steps, task.quantiles[rows], shifts, power * is_real, weights),
             scores,
-            None if loss.is_quadratic else lambda factor: scored(targets, factor * shifts),
-            task.quantiles[rows] if "scpi" in methods else None,
-            task.weights[rows],
+            self.settings,
+            lambda factor: scored(targets, factor * shifts),
+            probed,
+            lambda: self._gradients(task.encoding[rows][probed]),
         )
-        return (
-            np.array([scores, scored(own, shifts)] if self.with_free else [scores]),
-            own,
-            response,
-        )
+        variants = [scores, scored(own, shifts)] if self.with_free else [scores]
+        return np.array(variants), own, response
+
+    def _gradients(self, rows: Encoding) -> Array:
+        """(rows, outputs, K) central differences, per standard deviation of each latent."""
+        steps = np.outer([-_NUDGE, _NUDGE], self.pool.spread)
+        moved = self.path.predict(rows, np.tile(steps, (len(rows.codes), 1, 1)))[1]
+        return (moved[:, 1] - moved[:, 0]).swapaxes(1, 2) / (2 * _NUDGE)
 
 
 def resample(
@@ -162,6 +169,7 @@ def _passes(
     codes, targets, design = explained.codes, explained.targets, explained.design
     count, nsamples = transport.shares.shape[1], settings.nsamples
     weights = np.ones(len(codes)) if design.weights is None else design.weights
+    is_probed = np.arange(len(codes)) % -(-len(codes) // _PROBED_ROWS) == 0
     shared_pool = background_pool(settings.sampling_method, transport)
     n_passes = -(-len(codes) // max(_CELLS_PER_PASS // max(count, nsamples), 4 * count))
     for repeat in range(transport.n_encodings):
@@ -185,6 +193,7 @@ def _passes(
                     quantiles[part],
                     None if targets is None else targets[rows][part],
                     weights[rows][part],
+                    is_probed[rows][part],
                 )
                 for part in row_blocks(
                     size, max(_block_rows(count, nsamples), -(-size // _TASKS_PER_PASS))

@@ -17,16 +17,50 @@ _BINS = 32
 
 
 @dataclass(frozen=True)
-class Response:
-    """Weighted sums over rows, for K latents.
+class Sweep:
+    """A block of n rows, moved along K latents.
 
     Attributes:
-        scores: (methods, K).
+        positions: (n, K) the rows' own latents, and ``steps`` (n, S, K) the distances to their
+            draws, in standard deviations.
+        quantiles: (n, S) of the draws.
+        shifts: (n, S, K, outputs) changes in the predictions.
+        power: (n, K) their mean squares.
+    """
+
+    positions: Array
+    steps: Array
+    quantiles: Array
+    shifts: Array
+    power: Array
+    weights: Array
+
+    def slopes(self) -> tuple[Array, bool]:
+        """(n, outputs, K) least-squares slopes along the lines, and whether they fit exactly."""
+        steps = self.steps
+        # The row itself is a point of its line, at step zero.
+        total, squares = steps.sum(axis=1), np.einsum("nsk,nsk->nk", steps, steps)
+        mean = total / (steps.shape[1] + 1)
+        products = np.einsum("nsk,nsko->nok", steps, self.shifts)
+        products -= mean[:, None] * self.shifts.sum(axis=1).swapaxes(1, 2)
+        slopes = products * ((self.power > 0) / np.maximum(squares - mean * total, 1e-300))[:, None]
+        linear = (slopes**2).sum(axis=1) * squares / steps.shape[1]
+        return slopes, bool(np.abs(linear - self.power).sum() <= 1e-6 * self.power.sum())
+
+
+@dataclass(frozen=True)
+class Response:
+    """Weighted sums over rows, for M methods and K latents.
+
+    Attributes:
+        scores: (M, K).
         gram: (K, K) products of the slopes of predictions along the latents.
         variance: (K,) of the predictions along each latent.
-        growth: (methods, K) derivative of the scores in the log of that variance.
+        growth: (M, K) derivative of the scores in the log of that variance.
         excess: (bins, K) squared shifts beyond the linear ones, by the draw's quantile.
         draws: (bins,) the weight of the draws in each bin.
+        probes: For a few rows of a curved model, their weight, slopes, local gradients,
+            positions and power.
     """
 
     weight: float
@@ -36,6 +70,7 @@ class Response:
     growth: Array
     excess: Array
     draws: Array
+    probes: tuple[tuple[Array, ...], ...]
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(mine + vars(other)[name] for name, mine in vars(self).items()))
@@ -43,90 +78,123 @@ class Response:
     @classmethod
     def measure(
         cls,
-        steps: Array,
-        shifts: Array,
-        power: Array,
+        sweep: Sweep,
         scores: Array,
-        rescore: Callable[[float], Array] | None,
-        quantiles: Array | None,
-        weights: Array,
+        settings: Settings,
+        rescore: Callable[[float], Array],
+        probed: Array,
+        gradients: Callable[[], Array],
     ) -> Self:
-        """Summarise a block of rows.
+        """Summarise a sweep.
 
         Args:
-            steps: (n, S, K), in standard deviations.
-            power: (n, K) mean squared ``shifts`` (n, S, K, outputs).
-            rescore: The ``scores`` with shifts scaled by a factor; ``None`` for squared error.
-            quantiles: (n, S) of the draws, where the error of their pool matters.
+            scores: (M, n, K).
+            rescore: The same with the shifts scaled by a factor.
+            gradients: The local gradients (rows, outputs, K) of the rows in ``probed``.
         """
-        points = steps.shape[1] + 1  # the row itself is a point of its line, at step zero
-        centred = steps - steps.sum(axis=1, keepdims=True) / points
-        spread = np.maximum(np.einsum("nsk,nsk->nk", centred, steps), 1e-300)
-        slopes = np.einsum("nsk,nsko->nok", centred, shifts) * ((power > 0) / spread)[:, None]
+        weights = sweep.weights
+        slopes, is_linear = sweep.slopes()
         weighted = (slopes * np.sqrt(weights)[:, None, None]).reshape(-1, slopes.shape[-1])
-        variance = weights @ power / 2
+        variance = weights @ sweep.power / 2
         growth = np.broadcast_to(variance, (len(scores), len(variance)))
-        if rescore is not None:
+        if not settings.loss.is_quadratic:
             growth = weights @ (scores - rescore(_SHRINK)) / (1 - _SHRINK**2)
         excess, draws = np.zeros((_BINS, len(variance))), np.zeros(_BINS)
-        if quantiles is not None:
-            beyond = np.einsum("nsko,nsko->nsk", shifts, shifts)
-            beyond -= steps**2 * (slopes**2).sum(axis=1)[:, None]
-            in_bin = (quantiles * _BINS).astype(np.intp) == np.arange(_BINS)[:, None, None]
+        if _pool_matters(settings) and not is_linear:
+            beyond = np.einsum("nsko,nsko->nsk", sweep.shifts, sweep.shifts)
+            beyond -= sweep.steps**2 * (slopes**2).sum(axis=1)[:, None]
+            in_bin = (sweep.quantiles * _BINS).astype(np.intp) == np.arange(_BINS)[:, None, None]
             masses = (in_bin * weights[:, None]).reshape(_BINS, -1)
             excess, draws = masses @ beyond.reshape(-1, len(variance)), masses.sum(axis=1)
+        probes: tuple[tuple[Array, ...], ...] = ()
+        if len(probed) and not is_linear:
+            kept = (weights, slopes, sweep.positions, sweep.power)
+            probes = ((gradients(), *(values[probed] for values in kept)),)
         gram = weighted.T @ weighted
-        return cls(weights.sum(), weights @ scores, gram, variance, growth, excess, draws)
+        return cls(weights.sum(), weights @ scores, gram, variance, growth, excess, draws, probes)
 
     def replicates(self, transport: Transport, settings: Settings, in_sample: bool) -> Array:
-        """(methods, targets, with and without blocks, groups, d) changes in the mean scores."""
-        shape = (len(settings.methods), 2, 2, transport.background.n_groups, len(transport.owners))
-        replicates = np.zeros(shape)
-        for index, method in enumerate(settings.methods):
-            draws_vary = method == "scpi" and settings.sampling_method not in OWN_ROW_SAMPLERS
+        """(M, targets, with and without blocks, groups, d) changes in the mean scores."""
+        draws_vary = np.array([method == "scpi" for method in settings.methods])
+        draws_vary &= settings.sampling_method not in OWN_ROW_SAMPLERS
+        curvature = self._curvature()
+        changes = np.zeros((len(draws_vary), 2, 2, transport.background.n_groups, len(self.gram)))
+        if transport.jackknife is not None:
+            turning, mixing = self._bends()
+            mixing = mixing * draws_vary[:, None, None]
             sensitivity = Sensitivity(
-                scores=self.scores[index] / self.weight,
+                scores=self.scores / self.weight,
                 gram=self.gram / self.weight,
-                curvature=self._curvature(index),
-                own_share=0.5 if draws_vary else 1.0,
-                in_sample=in_sample,
+                turning=turning + mixing.swapaxes(1, 2),
+                mixing=mixing,
+                curvature=curvature,
+                own_share=1 - draws_vary / 2,
             )
-            if (jackknife := transport.jackknife) is not None:
-                total = transport.shares.sum(axis=0).mean()
-                both = (jackknife.changes(sensitivity), jackknife.unblocked_changes(sensitivity))
-                for variant, (latent, credited) in enumerate(both):
-                    replicates[index, 0, variant] = total * credited @ transport.owners.T
-                    replicates[index, 1, variant] = latent @ transport.owners.T
-            if draws_vary and settings.sampling_method == "resample":
-                change = self._pool_changes(transport) * sensitivity.curvature
-                replicates[index, 0] += change @ transport.shares.T
-                replicates[index, 1] += change @ transport.owners.T
+            changes = transport.jackknife.changes(sensitivity, in_sample)
+            changes[:, 0] *= transport.shares.sum(axis=0)
+        replicates = changes @ transport.owners.T
+        if self.draws.any():
+            change = self._pool_changes(transport) * curvature[-1]
+            replicates[-1, 0] += change @ transport.shares.T
+            replicates[-1, 1] += change @ transport.owners.T
         return replicates
 
-    def _curvature(self, index: int) -> Array:
-        growth = np.maximum(self.growth[index], 0)
-        pooled = growth.sum() / self.variance.sum() if self.variance.any() else 0.0
-        curvature = np.full(len(growth), pooled)
+    def _curvature(self) -> Array:
+        growth = np.maximum(self.growth, 0)
+        pooled = growth.sum(axis=1, keepdims=True) / max(self.variance.sum(), 1e-300)
+        curvature = np.repeat(pooled, len(self.variance), axis=1)
         return np.divide(growth, self.variance, out=curvature, where=self.variance > 0)
+
+    def _bends(self) -> tuple[Array, Array]:
+        """What curvature adds to the derivatives of latent k's score in the decoder.
+
+        With g the local gradient, turning the line towards latent l adds 2 E[(g_l - a_l) a_k].
+        Under scpi, correlation between latents adds E[power_k z_k z_l] / 2 (Stein's lemma).
+        """
+        if not self.probes:
+            return np.zeros_like(self.gram), np.zeros_like(self.gram)
+        gradients, weights, slopes, positions, power = map(
+            np.concatenate, zip(*self.probes, strict=True)
+        )
+        weights = weights / max(weights.sum(), 1e-300)
+        # A short step does not move a rounded column, whose gradient therefore says nothing.
+        felt = weights @ (gradients**2).sum(axis=1) > 0.3 * weights @ (slopes**2).sum(axis=1)
+        flat = (-1, slopes.shape[-1])
+        turning = 2 * _significant_products(
+            ((gradients - slopes) * felt).reshape(flat),
+            slopes.reshape(flat),
+            np.repeat(weights, slopes.shape[1]),
+        )
+        return turning, _significant_products(power * positions, positions, weights) / 2
 
     def _pool_changes(self, transport: Transport) -> Array:
         """(groups, K): how deleting a group from the pool changes the non-linear part of scpi."""
         background, latents = transport.background, transport.background_latents
-        seen = np.maximum(self.draws, 1e-300)[:, None]
-        by_bin = (
-            np.where(self.draws[:, None] > 0, self.excess / seen, self.excess.sum(0) / seen.sum())
-            / 2
-        )
+        # One draw's worth of the overall mean steadies a bin that few draws fell in.
+        overall = self.excess.sum(axis=0) / self.draws.sum()
+        by_bin = (self.excess + overall) / (self.draws[:, None] + 1) / 2
         edges = np.quantile(latents, np.arange(1, _BINS) / _BINS, axis=0)
-        influence = np.column_stack(
-            [
-                by_bin[np.searchsorted(edges[:, k], latents[:, k]), k]
-                for k in range(latents.shape[1])
-            ]
+        bins = np.column_stack(
+            [np.searchsorted(*pair) for pair in zip(edges.T, latents.T, strict=True)]
         )
+        influence = np.take_along_axis(by_bin, bins, axis=0)
         influence -= background.mean(influence)
         in_group = (
             background.groups == np.arange(background.n_groups)[:, None]
         ) * background.weights
-        kept = np.maximum(len(latents) - in_group.sum(axis=1, keepdims=True), 1)
-        return -in_group @ influence / kept
+        return -in_group @ influence / np.maximum(len(latents) - in_group.sum(axis=1)[:, None], 1)
+
+
+def _pool_matters(settings: Settings) -> bool:
+    """Only scpi depends at first order on which values the background happened to hold."""
+    return "scpi" in settings.methods and settings.sampling_method == "resample"
+
+
+def _significant_products(first: Array, second: Array, weights: Array) -> Array:
+    """Weighted sums of outer products, off the diagonal, each shrunk by its own noise."""
+    first = first * weights[:, None]
+    products = first.T @ second
+    noise = (first**2).T @ second**2
+    products *= np.maximum(1 - noise / np.maximum(products**2, np.maximum(noise, 1e-300)), 0)
+    np.fill_diagonal(products, 0)
+    return products

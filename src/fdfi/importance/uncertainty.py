@@ -9,6 +9,7 @@ from fdfi.inference.estimate import Design, Estimate
 
 _LEAST_CORRELATION = -0.5
 _CLEAR_ZSCORE = 2.5
+_UNBLOCKED_SHARE = 0.1
 
 
 def with_transport_error(
@@ -25,7 +26,10 @@ def with_transport_error(
     bias = (count - 1) * replicates[0].mean(axis=0)
     blocked, unblocked = (_deviations(changes) for changes in replicates)
     variance, wider = (blocked**2).sum(axis=0), (unblocked**2).sum(axis=0)
-    unblocked *= np.sqrt(_ratio(np.maximum(wider - variance, 0), wider))
+    # A dependence that the blocks missed shows as a gap between the two fits, beyond its noise.
+    noise, gap = np.maximum(wider - variance, 0), replicates[1].mean(axis=0)
+    missed = np.sqrt(np.maximum(gap**2 - 1.5 * noise, 0))
+    unblocked *= np.sqrt(_ratio(_UNBLOCKED_SHARE * noise, wider))
     covariance = estimate.covariance
     if row_replicates is not None:
         rows = _deviations(row_replicates)
@@ -35,7 +39,7 @@ def with_transport_error(
         blocked *= np.sqrt(_ratio(np.maximum(variance - shared**2, 0), variance))
         gain = 1 + _ratio(shared, estimate.se)
         covariance = covariance * np.outer(gain, gain)
-    errors = np.vstack([blocked, unblocked, 2 * bias])
+    errors = np.vstack([blocked, unblocked, missed, 2 * bias])
     return replace(estimate, score=estimate.score - bias, covariance=covariance + errors.T @ errors)
 
 

@@ -52,7 +52,7 @@ class Encoding:
     state: Array
     latents: Array
 
-    def __getitem__(self, rows: slice) -> Self:
+    def __getitem__(self, rows: slice | Array) -> Self:
         return replace(self, **{name: value[rows] for name, value in vars(self).items()})
 
 

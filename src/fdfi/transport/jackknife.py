@@ -1,8 +1,8 @@
-"""How importance would change with the transport, found without calling the model.
+"""How importance would change with the transport, found without calling the model again.
 
 Near each row the model is taken as linear, with slopes a along the latents and G = E[aaᵀ].
 Refitting the decoder A as A* = AΔ then turns a latent's score G_kk into (ΔᵀGΔ)_kk, times the
-change in that latent's own variance.
+change in that latent's own variance. Curvature in the model adds terms of first order in Δ.
 """
 
 from dataclasses import dataclass
@@ -16,26 +16,29 @@ from fdfi.transport.blocks import members
 
 _MOST_UNBLOCKED_VARIABLES = 200
 _CELLS_AT_ONCE = 2**21
+_HIDDEN_INFLATION = 1.15
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """What the resampling loop learned about the model.
+    """What the resampling loop learned about the model, for each of M methods.
 
     Attributes:
-        scores: (K,) each latent's importance.
+        scores: (M, K) each latent's importance.
         gram: (K, K) G, for slopes per standard deviation.
-        curvature: (K,) the rise in the score per unit of prediction variance.
-        own_share: The share of a score that scales with the explained rows' latent variance,
-            as opposed to that of the draws.
-        in_sample: The explained rows are the background, so the estimate is a plug-in one.
+        turning: (M, K, K) the further change in latent k's score per unit of Δ_lk, at [l, k].
+        mixing: (M, K, K) the same per unit of Δ_kl, at [k, l].
+        curvature: (M, K) the rise in the score per unit of prediction variance.
+        own_share: (M,) the share of a score that scales with the explained rows' latent
+            variance, as opposed to that of the draws.
     """
 
     scores: Array
     gram: Array
+    turning: Array
+    mixing: Array
     curvature: Array
-    own_share: float
-    in_sample: bool
+    own_share: Array
 
 
 @dataclass(frozen=True)
@@ -56,94 +59,89 @@ class Jackknife:
     response: Array
     is_hidden: Array
 
-    def changes(self, sensitivity: Sensitivity) -> tuple[Array, Array]:
-        """(groups, K) changes in each latent's score, and in the credit to each variable."""
-        shape = (2, self.background.n_groups, len(self.blocks))
-        changes = np.zeros(shape)
-        blocks = members(self.blocks)
+    def changes(self, sensitivity: Sensitivity, in_sample: bool) -> Array:
+        """Changes (M, 2, 2, groups, K) in the credit to each variable, and in each latent's score.
+
+        The third axis holds refits within the blocks, then refits that ignore them, in case a
+        dependence was missed. ``in_sample`` says that the explained rows are the background.
+        """
+        count, blocks = len(self.blocks), members(self.blocks)
+        changes = np.zeros((len(sensitivity.scores), 2, 2, self.background.n_groups, count))
+        blocked = changes[:, :, 0]
         for size in {len(block) for block in blocks}:
             alike = np.array([block for block in blocks if len(block) == size])
-            changes[:, :, alike] = self._replicate(alike, self.correlation, sensitivity)
-        # Approximate replicates say nothing about bias, and understate the variance by half.
+            blocked[..., alike] = self._replicate(alike, sensitivity)
+        # Approximate replicates understate the variance, and neither they nor those of a
+        # plug-in estimate tell its bias.
         rough = np.isin(self.blocks, self.blocks[self.is_hidden])
-        approximate = changes[:, :, rough]
-        changes[:, :, rough] = np.sqrt(2) * (approximate - approximate.mean(axis=1, keepdims=True))
-        if sensitivity.in_sample:
-            changes -= changes.mean(axis=1, keepdims=True)
-        return changes[0], changes[1]
-
-    def unblocked_changes(self, sensitivity: Sensitivity) -> tuple[Array, Array]:
-        """The same for one block of all variables, since a dependence may have been missed."""
-        count = len(self.blocks)
+        blocked -= blocked.mean(axis=2, keepdims=True) * (rough | in_sample)
+        blocked[..., rough] *= _HIDDEN_INFLATION
         most = min(_MOST_UNBLOCKED_VARIABLES, self.background.effective_rows / 2)
-        if self.blocks.max() == 0 or count > most:
-            return np.zeros((self.background.n_groups, count)), np.zeros(
-                (self.background.n_groups, count)
-            )
-        plain = Jackknife(
-            self.observed,
-            self.background,
-            self.background.products(self.observed),
-            np.zeros_like(self.blocks),
-            np.ones(count),
-            np.zeros(count, dtype=bool),
-        )
-        return plain.changes(sensitivity)
+        if len(blocks) > 1 and count <= most:
+            changes[:, :, 1] = self._replicate(np.arange(count)[None], sensitivity)[:, :, :, 0]
+        return changes
 
-    def _replicate(self, blocks: Array, correlation: Array, sensitivity: Sensitivity) -> Array:
-        """Changes (2, groups, blocks, size) for blocks of one size."""
-        square = (blocks[:, :, None], blocks[:, None, :])
-        fitted, gram = correlation[square], sensitivity.gram[square]
-        scores, curvature = sensitivity.scores[blocks], sensitivity.curvature[blocks]
-        response = self.response[square[0]] * self.response[square[1]]
-        spectrum, root, inverse = _roots(fitted, 1e-10)
-        credit = np.einsum("blk,bk->bl", root**2, scores)
-        values = self.observed[:, blocks].transpose(1, 0, 2)
-        total = _moments(values, self.background.weights)
-        observed = _scale_and_correlation(*total)[1]
+    def _replicate(self, blocks: Array, sensitivity: Sensitivity) -> Array:
+        """Changes (M, 2, groups, blocks, size) when each of these sets of variables is refitted."""
+        first, second = square = (blocks[:, :, None], blocks[:, None, :])
+        fitted, response = self.correlation[square], self.response[first] * self.response[second]
+        spectrum, root, inverse = _roots(fitted, 0.0)
+        values, weights = self.observed[:, blocks].swapaxes(0, 1), self.background.weights
+        total = _moments(values, weights)
+        observed = _scale_and_correlation(total)[1] * (self.blocks[first] == self.blocks[second])
         groups = [
             np.flatnonzero(self.background.groups == g) for g in range(self.background.n_groups)
         ]
-        changes = np.empty((2, len(groups), *blocks.shape))
+        changes = np.empty((len(sensitivity.scores), 2, len(groups), *blocks.shape))
         for batch in row_blocks(len(groups), _CELLS_AT_ONCE // fitted.size):
-            deleted = [_moments(values[:, g], self.background.weights[g]) for g in groups[batch]]
-            kept = (
-                whole - np.array(part)
-                for whole, part in zip(total, zip(*deleted, strict=True), strict=True)
-            )
-            scale, refitted = _scale_and_correlation(*kept)
+            deleted = np.array([_moments(values[:, rows], weights[rows]) for rows in groups[batch]])
+            scale, refitted = _scale_and_correlation(total - deleted)
             # The floor keeps a deletion from making the block far more singular than it is.
             _, new_root, new_inverse = _roots(
                 fitted + response * (refitted - observed), spectrum / 4
             )
             delta = inverse @ (scale[..., None] * new_root)
             undo = new_inverse @ (root / scale[..., None])
-            variance = 1 + sensitivity.own_share * ((undo**2).sum(axis=-1) - 1)
-            signal = (delta * (gram @ delta)).sum(axis=-2) * variance
-            change = curvature * (signal - np.diagonal(gram, axis1=1, axis2=2))
-            changes[0, batch] = change
+            change = _score_changes(delta, _dot_rows(undo, undo), blocks, sensitivity)
             shares = new_root**2
             shares /= shares.sum(axis=-2, keepdims=True)
-            changes[1, batch] = np.einsum("gblk,gbk->gbl", shares, scores + change) - credit
+            scores = sensitivity.scores[:, None, blocks]
+            credit = shares @ (scores + change)[..., None] - root**2 @ scores[..., None]
+            changes[:, 0, batch], changes[:, 1, batch] = credit[..., 0], change
         return changes
 
 
-def _moments(values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Weighted sums of order 0, 1 and 2, for values of shape (blocks, rows, size)."""
-    weighted = values * weights[:, None]
-    return weights.sum(keepdims=True)[None], weighted.sum(axis=1), weighted.swapaxes(1, 2) @ values
+def _score_changes(delta: Array, variance: Array, blocks: Array, sensitivity: Sensitivity) -> Array:
+    """(M, groups, blocks, size), given Δ and the true variance of each refitted latent."""
+    first, second = blocks[:, :, None], blocks[:, None, :]
+    gram = sensitivity.gram[first, second]
+    signal = np.einsum("gblk,gblk->gbk", delta, gram @ delta)
+    change = signal * (1 + sensitivity.own_share[:, None, None, None] * (variance - 1))
+    change -= np.diagonal(gram, axis1=1, axis2=2)
+    change += np.einsum("gblk,mblk->mgbk", delta, sensitivity.turning[:, first, second])
+    change += np.einsum("gbkl,mbkl->mgbk", delta, sensitivity.mixing[:, first, second])
+    return change * sensitivity.curvature[:, None, blocks]
 
 
-def _scale_and_correlation(count: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    count = np.maximum(count, 1e-12)
-    mean = first / count
-    covariance = second / count[..., None] - mean[..., :, None] * mean[..., None, :]
+def _dot_rows(first: Array, second: Array) -> Array:
+    return np.einsum("...i,...i->...", first, second)
+
+
+def _moments(values: Array, weights: Array) -> Array:
+    """Weighted sums of products of values (blocks, rows, size), with a constant put last."""
+    padded = np.concatenate([values, np.ones((*values.shape[:2], 1))], axis=2)
+    return (padded * weights[:, None]).swapaxes(1, 2) @ padded
+
+
+def _scale_and_correlation(moments: Array) -> tuple[Array, Array]:
+    moments = moments / np.maximum(moments[..., -1:, -1:], 1e-12)
+    covariance = moments[..., :-1, :-1] - moments[..., :-1, -1:] * moments[..., -1:, :-1]
     # A rare level can vanish with its group.
     scale = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 0.25))
-    correlation = covariance / (scale[..., :, None] * scale[..., None, :])
+    covariance /= scale[..., :, None] * scale[..., None, :]
     diagonal = np.arange(scale.shape[-1])
-    correlation[..., diagonal, diagonal] = 1
-    return scale, correlation
+    covariance[..., diagonal, diagonal] = 1
+    return scale, covariance
 
 
 def _roots(matrices: Array, floor: Array | float) -> tuple[Array, Array, Array]:

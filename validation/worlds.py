@@ -1,0 +1,194 @@
+"""Simulated populations whose true importance is known.
+
+Each is a correlated Gaussian vector, a table that shows it (perhaps only in part), and a model.
+The truth is computed here by quadrature with the population's own transport, not by fdfi.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag, sqrtm
+from scipy.special import expit, ndtri
+
+LOSSES = {
+    "squared_error": lambda y, p: (y - p) ** 2,
+    "absolute_error": lambda y, p: np.abs(y - p),
+    "log_loss": lambda y, p: -y * np.log(p) - (1 - y) * np.log(1 - p),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    correlation: np.ndarray
+    signal: Callable  # of the Gaussian vectors
+    table: Callable = np.asarray
+    model: Callable | None = None  # the same function, of the table
+    owners: list = field(default_factory=list)  # the column of each Gaussian past the last column
+    loss: str = "squared_error"
+    n_background: int = 400
+    n_explained: int = 150
+    cluster_size: int = 1
+    tilt: float = 0.0  # the sample is shifted by this much along one latent, and weighted back
+
+    def sample(self, n, rng):
+        """A table, its labels, and the weights or clusters that go with it."""
+        z, design = rng.standard_normal((n, len(self.correlation))), {}
+        if self.cluster_size > 1:
+            design["clusters"] = clusters = np.arange(n) // self.cluster_size
+            z = (z + rng.standard_normal(z.shape)[clusters]) / np.sqrt(2)
+        if self.tilt:
+            z[:, 0] += self.tilt
+            design["sample_weight"] = np.exp(-self.tilt * z[:, 0])
+        gaussians = z @ self.root()
+        return self.table(gaussians), self.labels(self.signal(gaussians), rng), design
+
+    def labels(self, predictions, rng):
+        if self.loss == "log_loss":
+            return (rng.random(len(predictions)) < predictions).astype(float)
+        return predictions + rng.standard_normal(len(predictions))
+
+    def root(self):
+        return _root(self)
+
+    def truth(self, method, labelled):
+        # Squared error and log loss have the same expectation with and without labels.
+        return _truths(self, labelled and self.loss == "absolute_error")[method]
+
+
+@cache
+def _root(world):
+    root = sqrtm(world.correlation).real
+    return np.where(np.abs(root) < 1e-12, 0, root)
+
+
+@cache
+def _truths(world, labelled, n=2**15, points=64):
+    from scipy.stats import qmc
+
+    rng, root, loss = np.random.default_rng(1), world.root(), LOSSES[world.loss]
+    z = ndtri(qmc.Sobol(len(root), seed=rng).random(n))
+    gaussians = z @ root
+    own = world.signal(gaussians)
+    y = world.labels(own, rng) if labelled else own
+    scores = {"cpi": np.zeros(len(root)), "scpi": np.zeros(len(root))}
+    for k, direction in enumerate(root):
+        draws = ndtri((np.arange(points)[:, None] + rng.random((points, n))) / points)
+        moved = np.array(
+            [world.signal(gaussians + np.outer(d - z[:, k], direction)) for d in draws]
+        )
+        if (moved != own).any():
+            scores["cpi"][k] = np.mean(loss(y, moved.mean(axis=0)) - loss(y, own))
+            scores["scpi"][k] = np.mean(loss(y, moved) - loss(y, own)) / 2
+    columns = [*range(len(root) - len(world.owners)), *world.owners]
+    return {method: np.bincount(columns, root**2 @ phi) for method, phi in scores.items()}
+
+
+def equicorrelated(size, rho):
+    return np.full((size, size), rho) + (1 - rho) * np.eye(size)
+
+
+def linear(x):
+    return 3 * x[:, 0] + 2 * x[:, 2] + 1.5 * x[:, 4]
+
+
+def jumps(x):
+    return 2.0 * (x[:, 0] > 0) + 1.5 * (x[:, 2] > 0.5) + 1.0 * (x[:, 4] > -0.3)
+
+
+def curved(x):
+    return x[:, 0] ** 2 + x[:, 2] * x[:, 4] + np.sin(2 * x[:, 4])
+
+
+PAIRS = block_diag(equicorrelated(2, 0.7), equicorrelated(2, 0.5), np.eye(6))
+CHAIN = block_diag(0.6 ** np.abs(np.subtract.outer(range(7), range(7))), np.eye(3))
+WEAK = equicorrelated(10, 0.1)
+
+CONTINUOUS = {
+    "two correlated pairs": World(PAIRS, linear),
+    "jumps": World(PAIRS, jumps),
+    "100 background, 2,000 explained": World(PAIRS, linear, n_background=100, n_explained=2000),
+    "AR(1)": World(CHAIN, linear),
+    "all pairs at 0.1": World(WEAK, linear),
+    "absolute error": World(PAIRS, linear, loss="absolute_error"),
+    "log loss": World(PAIRS, lambda x: expit(linear(x) / 2), loss="log_loss"),
+    "jumps on AR(1)": World(CHAIN, jumps),
+    "jumps on all pairs at 0.1": World(WEAK, jumps),
+    "curved": World(PAIRS, curved, n_explained=400),
+}
+
+GRADES, COLOURS = np.array(["low", "mid", "high"]), np.array(["teal", "amber", "plum", "grey"])
+GRADE_CUTS, COLOUR_CUTS, COLOUR_EFFECTS = [-0.5, 0.6], [-0.8, 0, 0.7], np.array([-1, 0, 0.5, 2])
+
+
+def _grades(values):
+    return pd.Categorical.from_codes(np.digitize(values, GRADE_CUTS), GRADES, ordered=True)
+
+
+def _thresholded_table(u):
+    return pd.DataFrame(
+        {
+            "size": u[:, 0],
+            "flag": u[:, 1] > 0.3,
+            "grade": _grades(u[:, 2]),
+            "age": u[:, 3],
+            "noise": u[:, 4],
+            "noise flag": u[:, 5] > 0.8,
+            "noise grade": _grades(u[:, 6]),
+        }
+    )
+
+
+def _nominal_table(u):
+    return pd.DataFrame(
+        {
+            "size": u[:, 0],
+            "colour": pd.Categorical(COLOURS[np.digitize(u[:, 1], COLOUR_CUTS)]),
+            "age": u[:, 2],
+            "noise": u[:, 3],
+            "noise colour": pd.Categorical(COLOURS[np.digitize(u[:, 4], COLOUR_CUTS)]),
+        }
+    )
+
+
+def _gapped_table(u):
+    table = u[:, :5].copy()
+    table[u[:, 5] > 0.7, 2] = np.nan
+    table[u[:, 6] > 0.7, 4] = np.nan
+    return table
+
+
+def _gapped_world(effect_of_gap, correlation):
+    """Column 2 has gaps, which may matter to the model and depend on column 0."""
+    matrix = block_diag(equicorrelated(2, 0.6), np.eye(5))
+    matrix[5, :2] = matrix[:2, 5] = correlation * np.array([1, 0.6])
+    return World(
+        matrix,
+        lambda u: 1.5 * u[:, 0] + np.where(u[:, 5] > 0.7, effect_of_gap, u[:, 2]),
+        _gapped_table,
+        lambda x: 1.5 * x[:, 0] + np.where(np.isnan(x[:, 2]), effect_of_gap, x[:, 2]),
+        owners=[2, 4],
+    )
+
+
+_THRESHOLDED = {
+    "correlation": block_diag(equicorrelated(2, 0.6), equicorrelated(2, 0.5), np.eye(3)),
+    "signal": lambda u: u[:, 0] + 2 * (u[:, 1] > 0.3) + 1.5 * np.digitize(u[:, 2], GRADE_CUTS),
+    "table": _thresholded_table,
+    "model": lambda t: t["size"].array + 2 * t["flag"].array + 1.5 * t["grade"].array.codes,
+}
+MIXED = {
+    "thresholded": World(**_THRESHOLDED),
+    "nominal": World(
+        block_diag(equicorrelated(2, 0.6), np.eye(3)),
+        lambda u: COLOUR_EFFECTS[np.digitize(u[:, 1], COLOUR_CUTS)] + u[:, 2],
+        _nominal_table,
+        lambda t: COLOUR_EFFECTS[np.argsort(COLOURS)][t["colour"].array.codes] + t["age"].array,
+    ),
+    "uninformative gaps": _gapped_world(0.0, 0.0),
+    "informative gaps": _gapped_world(2.5, 0.5),
+    "clusters of 5": World(**_THRESHOLDED, cluster_size=5, n_background=600, n_explained=400),
+    "weights": World(**_THRESHOLDED, tilt=0.5, n_background=600, n_explained=300),
+}
