@@ -7,6 +7,7 @@ _HOMES: dict[str, str] = {
     "EOTExplainer": ".eot",
     "FlowExplainer": ".flow",
     "Crossfitting": ".crossfitting",
+    "TreeExplainer": ".tree",
 }
 
 __all__ = list(_HOMES)

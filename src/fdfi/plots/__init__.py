@@ -9,6 +9,10 @@ _HOMES: dict[str, str] = {
     "correlation_heatmap": ".maps",
     "latent_attribution_plot": ".maps",
     "diagnostics_plot": ".diagnostics",
+    "beeswarm_plot": ".shapley",
+    "waterfall_plot": ".shapley",
+    "dependence_plot": ".shapley",
+    "outputs_plot": ".shapley",
     "plot_transfer_entropy_sensitivity": ".transfer_entropy",
     "plot_specification_curve": ".transfer_entropy",
 }

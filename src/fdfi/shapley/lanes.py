@@ -1,0 +1,190 @@
+"""Short vectors that numba kernels hold in registers.
+
+The tree kernels run many loops of a few steps each, which the compiler's own vectoriser
+serves badly. LLVM lowers these vectors to whatever instructions the processor has. Arrays must
+be contiguous, ``start`` counts elements from the first, and no bounds are checked.
+
+numba's cache of a kernel does not notice an edit to this file.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_INDEX = ir.IntType(32)
+_WORD = ir.IntType(64)
+
+
+class Lanes(types.Type):
+    """The numba type of ``width`` numbers. It supports ``+ - * /`` for floats and ``|``."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype} x {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def _operation(define: Callable[..., Any]) -> Any:
+    return intrinsic(prefer_literal=True)(define)
+
+
+def _address(context: Any, builder: Any, array_type: Any, arguments: Any, lanes: Lanes) -> Any:
+    data = context.make_array(array_type)(context, builder, arguments[0]).data
+    pointer = context.get_value_type(lanes).as_pointer()
+    return builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    """A number is repeated in every lane."""
+    if isinstance(given, Lanes):
+        return value
+    empty = context.get_value_type(lanes)(ir.Undefined)
+    number = context.cast(builder, value, given, lanes.dtype)
+    first = builder.insert_element(empty, number, _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INDEX, lanes.width)(None))
+
+
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), _WORD)
+
+
+@_operation
+def load(typing: Any, array: Any, start: Any, width: Any) -> Any:
+    """``width``, a constant, consecutive elements."""
+    lanes = Lanes(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, arguments, lanes), align=1)
+
+    return lanes(array, types.intp, width), generate
+
+
+@_operation
+def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, array, arguments, lanes), align=1)
+
+    return types.void(array, types.intp, lanes), generate
+
+
+@_operation
+def filled(typing: Any, number: Any, width: Any) -> Any:
+    lanes = Lanes(types.unliteral(number), width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _as_lanes(context, builder, arguments[0], number, lanes)
+
+    return lanes(number, width), generate
+
+
+@_operation
+def select(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    """Lane i comes from ``chosen`` if bit i is set, and else from ``other``."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low = builder.trunc(arguments[0], ir.IntType(other.width))
+        flags = builder.bitcast(low, ir.VectorType(ir.IntType(1), other.width))
+        first = _as_lanes(context, builder, arguments[1], chosen, other)
+        return builder.select(flags, first, arguments[2])
+
+    return other(types.int64, chosen, other), generate
+
+
+@_operation
+def bits_at_most(typing: Any, lanes: Any, limit: Any) -> Any:
+    """Bit i says whether lane i is at most ``limit``. It is clear for NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        other = _as_lanes(context, builder, arguments[1], limit, lanes)
+        return _as_bits(builder, builder.fcmp_ordered("<=", arguments[0], other))
+
+    return types.int64(lanes, limit), generate
+
+
+@_operation
+def bits_disjoint(typing: Any, lanes: Any, mask: Any) -> Any:
+    """Bit i says whether lane i shares no bit with ``mask``."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shared = builder.and_(arguments[0], _as_lanes(context, builder, arguments[1], mask, lanes))
+        return _as_bits(builder, builder.icmp_unsigned("==", shared, shared.type(None)))
+
+    return types.int64(lanes, mask), generate
+
+
+@_operation
+def total(typing: Any, lanes: Any) -> Any:
+    """The sum of float lanes, whose number is a power of two."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while half := vector.type.count // 2:
+            order = ir.VectorType(_INDEX, half)
+            low = builder.shuffle_vector(vector, vector, order(list(range(half))))
+            high = builder.shuffle_vector(vector, vector, order(list(range(half, 2 * half))))
+            vector = builder.fadd(low, high)
+        return builder.extract_element(vector, _INDEX(0))
+
+    return lanes.dtype(lanes), generate
+
+
+@_operation
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
+
+
+@_operation
+def bit_count(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+_INSTRUCTIONS = {
+    operator.add: "fadd",
+    operator.sub: "fsub",
+    operator.mul: "fmul",
+    operator.truediv: "fdiv",
+    operator.or_: "or_",
+}
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    flags = ("contract",) if instruction.startswith("f") else ()  # allows fused multiply-add
+
+    @type_callable(symbol)
+    def result_type(typing: Any) -> Any:
+        return lambda first, second: next(
+            (given for given in (first, second) if isinstance(given, Lanes)), None
+        )
+
+    @lower_builtin(symbol, Lanes, Lanes)
+    @lower_builtin(symbol, Lanes, types.Number)
+    @lower_builtin(symbol, types.Number, Lanes)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = (
+            _as_lanes(context, builder, value, given, signature.return_type)
+            for value, given in zip(arguments, signature.args, strict=True)
+        )
+        return getattr(builder, instruction)(first, second, flags=flags)
+
+
+for _symbol, _instruction in _INSTRUCTIONS.items():
+    _define_operator(_symbol, _instruction)

@@ -1,0 +1,177 @@
+"""A tree ensemble as the kernels take it, and which way rows go at a split."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fdfi.core.jit import kernel
+from fdfi.core.types import Array
+from fdfi.shapley.lanes import bit_count, bits_at_most, load
+from fdfi.trees.ensemble import ZERO, TreeEnsemble
+
+#: Rows that the kernels treat at once; one integer holds a bit for each.
+GROUP = 32
+EVERY_ROW = 2**GROUP - 1
+
+
+class Nodes(NamedTuple):
+    """The node arrays of `TreeEnsemble`, but ``feature`` counts only the columns in use."""
+
+    feature: Array
+    left: Array
+    right: Array
+    threshold: Array
+    missing_left: Array
+    zero_is_missing: Array
+    level_start: Array
+    level_left: Array
+    value: Array
+    share: Array  # the node's part of its parent's cover
+    slot: Array  # at a split, its feature's position among the distinct ones on the path
+
+
+@dataclass(frozen=True)
+class Forest:
+    """An ensemble, with what the kernels need to know about its paths.
+
+    Attributes:
+        used: The columns that some split reads.
+        depth: Each tree's longest path.
+        n_slots: Each tree's largest number of distinct features on a path.
+    """
+
+    trees: TreeEnsemble
+    nodes: Nodes
+    used: Array
+    depth: Array
+    n_slots: Array
+
+    @classmethod
+    def of(cls, trees: TreeEnsemble) -> "Forest":
+        is_used = np.bincount(trees.feature + 1)[1:] > 0
+        feature = np.append(np.cumsum(is_used) - 1, -1).astype(np.int32)[trees.feature]
+        slot, depth, n_slots = _survey(trees.roots, feature, trees.left, trees.right, len(is_used))
+        nodes = Nodes(
+            feature,
+            trees.left,
+            trees.right,
+            trees.threshold,
+            trees.missing_left,
+            trees.zero_is_missing,
+            trees.level_start,
+            trees.level_left,
+            np.ascontiguousarray(trees.value),
+            _shares(feature, trees.left, trees.right, trees.cover)[0],
+            slot,
+        )
+        return cls(trees, nodes, np.flatnonzero(is_used), depth, n_slots)
+
+    def columns(self, codes: Array) -> Array:
+        """The used columns as rows, padded to whole groups."""
+        columns = np.zeros((len(self.used), -(-len(codes) // GROUP) * GROUP))
+        columns[:, : len(codes)] = self.trees.without_sentinels(codes).T[self.used]
+        return columns
+
+    def mean_over(self, codes: Array) -> Array:
+        """The mean raw score of some rows, shape (outputs,)."""
+        counts = _leaf_counts(self.nodes, self.trees.roots, self.columns(codes), len(codes))
+        return _weighted_leaves(self.trees, counts / len(codes))
+
+
+def mean_by_cover(trees: TreeEnsemble) -> Array:
+    """The raw score when every split is averaged by its cover, shape (outputs,)."""
+    return _weighted_leaves(trees, _shares(trees.feature, trees.left, trees.right, trees.cover)[1])
+
+
+def _weighted_leaves(trees: TreeEnsemble, reach: Array) -> Array:
+    at_leaves = np.where((trees.feature < 0)[:, None], trees.value * reach[:, None], 0.0)
+    mean = trees.base.copy()
+    outputs = trees.first_output[:, None] + np.arange(trees.value.shape[1])
+    np.add.at(mean, outputs, np.add.reduceat(at_leaves, trees.roots[:-1]))
+    return mean
+
+
+@kernel()
+def _shares(feature: Array, left: Array, right: Array, cover: Array) -> tuple[Array, Array]:
+    """Each node's part of its parent's cover, and of its root's."""
+    share, reach = np.ones(len(feature)), np.ones(len(feature))
+    for node in range(len(feature)):
+        if feature[node] >= 0:
+            both = cover[left[node]] + cover[right[node]]
+            for child in (left[node], right[node]):
+                share[child] = cover[child] / both if both > 0 else 0.5
+                reach[child] = reach[node] * share[child]
+    return share, reach
+
+
+@kernel()
+def _survey(
+    roots: Array, feature: Array, left: Array, right: Array, n_features: int
+) -> tuple[Array, Array, Array]:
+    slot = np.zeros(len(feature), np.int32)
+    depth, n_slots = np.zeros(len(roots) - 1, np.int64), np.zeros(len(roots) - 1, np.int64)
+    slot_of, feature_in = np.zeros(n_features, np.int64), np.zeros(n_features, np.int64)
+    for tree in range(len(roots) - 1):
+        pending = [(roots[tree], 0, 0)]
+        while pending:
+            node, level, filled = pending.pop()
+            split = feature[node]
+            if split < 0:
+                depth[tree], n_slots[tree] = max(depth[tree], level), max(n_slots[tree], filled)
+                continue
+            if slot_of[split] >= filled or feature_in[slot_of[split]] != split:
+                slot_of[split], feature_in[filled] = filled, split
+                filled += 1
+            slot[node] = slot_of[split]
+            pending.append((right[node], level + 1, filled))
+            pending.append((left[node], level + 1, filled))
+    return slot, depth, n_slots
+
+
+@kernel(inline=True)
+def left_bits(nodes: Nodes, node: int, columns: Array, first_row: int, n_rows: int) -> int:
+    """Bit i says whether row ``first_row + i`` of a group goes left."""
+    feature, level_start = nodes.feature[node], nodes.level_start[node]
+    codes = load(columns, feature * columns.shape[1] + first_row, GROUP)
+    present = bits_at_most(codes, np.inf)
+    if nodes.zero_is_missing[node]:
+        present &= ~(bits_at_most(codes, ZERO) & bits_at_most(0.0 - codes, ZERO))
+    if level_start < 0:
+        left = bits_at_most(codes, nodes.threshold[node])
+    else:
+        left = 0
+        for row in range(min(GROUP, n_rows - first_row)):
+            if present >> row & 1:
+                code = int(columns[feature, first_row + row])
+                left |= int(nodes.level_left[level_start + code]) << row
+    return left | ~present if nodes.missing_left[node] else left & present
+
+
+@kernel()
+def _leaf_counts(nodes: Nodes, roots: Array, columns: Array, n_rows: int) -> Array:
+    counts = np.zeros(len(nodes.feature))
+    pending = np.empty((GROUP + 1, 2), np.int64)  # nodes, each with some of a group's rows
+    for tree in range(len(roots) - 1):
+        for first in range(0, n_rows, GROUP):
+            top, pending[0, 0] = 1, roots[tree]
+            pending[0, 1] = (1 << min(GROUP, n_rows - first)) - 1
+            while top:
+                top -= 1
+                node, rows = pending[top, 0], pending[top, 1]
+                if nodes.feature[node] < 0:
+                    counts[node] += bit_count(rows)
+                    continue
+                left = rows & left_bits(nodes, node, columns, first, n_rows)
+                pending[top, 0], pending[top, 1] = nodes.right[node], rows ^ left
+                top += rows != left
+                pending[top, 0], pending[top, 1] = nodes.left[node], left
+                top += left != 0
+    return counts
+
+
+@kernel(inline=True)
+def cell_of(first: int, second: int) -> int:
+    """Where a pair of features lies in a lower triangle that is stored row by row."""
+    row = max(first, second)
+    return row * (row + 1) // 2 + min(first, second)
