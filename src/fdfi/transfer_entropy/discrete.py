@@ -1,0 +1,200 @@
+"""The plug-in estimator for series of states."""
+
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fdfi.core.types import Array
+from fdfi.transfer_entropy import counting
+from fdfi.transfer_entropy.evaluation import Estimator, Evaluation, Support, compare_in_blocks
+from fdfi.transfer_entropy.labels import Labels, join
+from fdfi.transfer_entropy.recording import Embedding, Recording
+from fdfi.transfer_entropy.surrogates import Surrogates
+from fdfi.transfer_entropy.trials import Trials
+
+_LARGEST_TABLE = 2**21
+
+
+class Histories:
+    """Labels for the windows of one series. A window wraps round the start of its trial."""
+
+    def __init__(self, states: Labels, trials: Trials) -> None:
+        self._trials = trials
+        self._by_length = {1: states}
+
+    def ending(self, length: int, lag: int = 0) -> Labels:
+        """At each time, the window of ``length`` samples that ended ``lag`` samples before."""
+        if length not in self._by_length:
+            half = length // 2
+            self._by_length[length] = join(self.ending(half), self.ending(length - half, half))
+        codes, size = self._by_length[length]
+        return Labels(self._trials.roll(codes, lag) if lag else codes, size)
+
+
+class Transitions:
+    """The contexts and next states of one target history, which many specifications share."""
+
+    def __init__(self, contexts: Labels, following: Labels) -> None:
+        self.contexts, self.following = contexts, following
+        self.n_outcomes = contexts.size * following.size
+
+    @cached_property
+    def outcomes(self) -> Array:
+        """For count tables, whose size keeps these within 32 bits."""
+        outcomes = self.contexts.codes * np.uint32(self.following.size)
+        outcomes += self.following.codes
+        return outcomes
+
+    @cached_property
+    def by_outcome(self) -> Array:
+        keys = self.contexts.codes.astype(np.int64) * self.following.size + self.following.codes
+        return np.argsort(keys.astype(np.uint16) if self.n_outcomes <= 2**16 else keys, stable=True)
+
+
+class Plan(NamedTuple):
+    """How surrogates are counted; see `counting.surrogate_excess`."""
+
+    entries: Array
+    table_size: int
+    n_next: int
+
+
+class DiscreteEstimator(Estimator):
+    """Counts in one table while that is smaller than the data, and otherwise in sorted rows."""
+
+    cost = 1.0
+
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        trials = recording.trials
+        self._source = Histories(recording.source.states(), trials)
+        self._target = Histories(recording.target.states(), trials)
+        self._conditions = [
+            (Histories(channel.states(), trials), history, lag)
+            for channel, history, lag in recording.conditions
+        ]
+        self._transitions: dict[int, Transitions] = {}
+        # The finest fixed point at which n·TE, at most n·log2(states), fits in an int64.
+        bound = trials.n_samples * self._target.ending(1).size.bit_length()
+        self._scale = 2.0 ** min(48, 62 - bound.bit_length())
+
+    def rows(self, embedding: Embedding) -> Array:
+        return self.recording.rows(embedding)
+
+    def evaluate(
+        self,
+        embedding: Embedding,
+        surrogates: Surrogates | None,
+        n_jobs: int | None,
+        with_local: bool = False,
+    ) -> Evaluation:
+        usable, lag = self.rows(embedding), embedding.source_lag
+        transitions = self._transitions_for(embedding.target_history)
+        windows = self._source.ending(embedding.source_history)
+        complete = self.recording.source.complete(embedding.source_history)
+        paired = surrogates is not None and (surrogates.shortens or complete is not None)
+        if paired:
+            codes, absent = windows
+            codes = codes if complete is None else np.where(complete, codes, np.uint32(absent))
+            windows = Labels(codes, absent + 1)
+        fits = transitions.n_outcomes * windows.size <= min(len(usable) // 2, _LARGEST_TABLE)
+        count = _count_in_table if fits else _count_sorted
+        observed, plan = count(transitions, windows, usable, lag, with_local)
+        if surrogates is None:
+            return observed
+        compare = partial(self._compare, plan, windows, paired, usable[lag:], observed.n_rows)
+        return compare_in_blocks(observed, compare, surrogates, n_jobs)
+
+    def _transitions_for(self, history: int) -> Transitions:
+        if history not in self._transitions:
+            contexts = self._target.ending(history, 1)
+            for histories, length, lag in self._conditions:
+                contexts = join(contexts, histories.ending(length, lag))
+            self._transitions[history] = Transitions(contexts, self._target.ending(1))
+        return self._transitions[history]
+
+    @cached_property
+    def _n_log_n(self) -> Array:
+        table = np.zeros(self.recording.trials.n_samples + 1, np.uint64)
+        counting.fill_n_log_n(table, self._scale)
+        return table
+
+    @cached_property
+    def _gains(self) -> Array:
+        return np.diff(self._n_log_n)
+
+    def _compare(
+        self,
+        plan: Plan,
+        windows: Labels,
+        paired: bool,
+        usable: Array,
+        n_rows: int,
+        surrogates: Surrogates,
+    ) -> tuple[Array, Array]:
+        excess = np.empty(len(surrogates.shifts), np.int64)
+        n_shared = np.full(len(excess), n_rows)
+        counting.surrogate_excess(
+            plan.entries,
+            np.empty(plan.table_size, np.uint32),
+            plan.n_next,
+            self._n_log_n if plan.n_next else self._gains,
+            windows.codes,
+            windows.size,
+            paired,
+            usable,
+            self.recording.trials.bounds,
+            surrogates.donors,
+            surrogates.shifts,
+            excess,
+            n_shared,
+        )
+        return excess / (self._scale * np.maximum(n_shared, 1)), n_shared
+
+
+def _count_in_table(
+    transitions: Transitions, windows: Labels, usable: Array, lag: int, with_local: bool
+) -> tuple[Evaluation, Plan]:
+    n_cells, n_next = transitions.n_outcomes * windows.size, transitions.following.size
+    offsets = np.empty(len(usable) - lag, np.uint32)
+    counting.table_offsets(transitions.outcomes[lag:], usable[lag:], windows.size, n_cells, offsets)
+    table = np.empty(n_cells + windows.size, np.uint32)
+    counting.count_cells(offsets, windows.codes, table)
+    cells = table[:n_cells].nonzero()[0].astype(np.uint32)
+    outcomes, seen = np.divmod(cells, np.uint32(windows.size))
+    contexts, following = np.divmod(outcomes, np.uint32(n_next))
+    observed, local = _describe(contexts, following, Labels(seen, windows.size), table[cells])
+    if with_local:
+        by_cell, by_row = np.empty(n_cells), np.empty(observed.n_rows)
+        by_cell[cells] = local
+        counting.look_up_cells(offsets, windows.codes, usable[lag:], by_cell, by_row)
+        observed = observed._replace(local=by_row)
+    return observed, Plan(offsets, len(table), n_next)
+
+
+def _count_sorted(
+    transitions: Transitions, windows: Labels, usable: Array, lag: int, with_local: bool
+) -> tuple[Evaluation, Plan]:
+    times = transitions.by_outcome[usable[transitions.by_outcome]]
+    contexts, following = transitions.contexts.codes[times], transitions.following.codes[times]
+    positions = times - lag
+    seen = Labels(windows.codes[positions], windows.size)
+    observed, local = _describe(contexts, following, seen, np.ones(len(times), np.uint32))
+    if with_local:
+        by_time = np.empty(len(usable))
+        by_time[times] = local
+        observed = observed._replace(local=by_time[usable])
+    entries = np.empty(3 * len(times), np.uint32)
+    n_entries = counting.sorted_plan(contexts, following, positions, entries)
+    return observed, Plan(entries[:n_entries], 2 * windows.size, 0)
+
+
+def _describe(
+    contexts: Array, following: Array, windows: Labels, weights: Array
+) -> tuple[Evaluation, Array]:
+    ratios, tallies = np.empty(len(weights)), np.zeros((2, windows.size), np.int64)
+    support = counting.describe_cells(contexts, following, windows.codes, weights, tallies, ratios)
+    local, n_rows = np.log2(ratios, out=ratios), int(weights.sum())
+    bits = max(0.0, float((local * weights).sum()) / n_rows)
+    return Evaluation(bits, n_rows, Support(*support)), local

@@ -1,0 +1,348 @@
+"""What the transfer-entropy functions return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fdfi.core.checks import check_choice
+from fdfi.core.types import Array
+from fdfi.plots.canvas import figure_of
+from fdfi.plots.transfer_entropy import (
+    plot_local_transfer_entropy,
+    plot_specification_curve,
+    plot_surrogates,
+    plot_transfer_entropy_sensitivity,
+)
+from fdfi.report.page import Page, Section
+from fdfi.result import Result, format_number
+from fdfi.transfer_entropy.design import Design, Null, counted
+from fdfi.transfer_entropy.reporting import grid_sentences
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_SUPPORT = (
+    "n_effective",
+    "effective_fraction",
+    "n_target_histories",
+    "n_joint_histories",
+    "singleton_joint_history_fraction",
+    "min_joint_history_count",
+    "max_joint_history_count",
+    "mean_joint_history_count",
+)
+_SHORT_NAMES = {
+    "estimator": "estimator",
+    "target_history": "k",
+    "source_history": "l",
+    "source_lag": "d",
+    "transfer_entropy_bits": "bits",
+    "surrogate_centered_transfer_entropy_bits": "centered",
+    "upper_tail_p_value": "p",
+    "max_statistic_p_value": "p (max statistic)",
+    "n_effective": "rows",
+    "n_joint_histories": "joint histories",
+    "singleton_joint_history_fraction": "seen once",
+}
+_CONSTANT_COLUMNS = ("p_value_resolution", "n_shifts", "n_permutations")
+
+
+def _frame(columns: Any) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(columns)
+
+
+def _filled(frame: "pd.DataFrame") -> "pd.DataFrame":
+    return frame.dropna(axis="columns", how="all")
+
+
+def _short(frame: "pd.DataFrame") -> "pd.DataFrame":
+    shown = [name for name in _SHORT_NAMES if name in frame]
+    return _filled(frame[shown]).rename(columns=_SHORT_NAMES)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransferEntropyEstimate(Result):
+    """One specification's estimate. The history counts are NaN for continuous estimators.
+
+    Attributes:
+        transfer_entropy_bits: The estimate, which is the mean of the local values.
+        local_transfer_entropy_bits: What the source adds at each usable time.
+        time_indices: Those times, as positions in the input; listed trials count end to end.
+        n_effective: Their number.
+        n_target_histories: The distinct target histories seen, taken with any conditions.
+        n_joint_histories: The distinct pairs of such a history and a source history.
+        singleton_joint_history_fraction: The share of those pairs that was seen only once.
+    """
+
+    design: Design
+    target_history: int
+    source_history: int
+    source_lag: int
+    transfer_entropy_bits: float
+    local_transfer_entropy_bits: Array
+    time_indices: Array
+    n_effective: int
+    effective_fraction: float
+    n_target_histories: float
+    n_joint_histories: float
+    singleton_joint_history_fraction: float
+    min_joint_history_count: float
+    max_joint_history_count: float
+    mean_joint_history_count: float
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The local values, one row for each usable time."""
+        local = self.local_transfer_entropy_bits
+        return _frame({"time_index": self.time_indices, "local_transfer_entropy_bits": local})
+
+    def plot(self, *, ax: "Axes | None" = None, show: bool = True) -> "Axes":
+        """Plot the local values over time."""
+        return plot_local_transfer_entropy(self, ax=ax, show=show)
+
+    def reporting_text(self) -> str:
+        """The estimate and how it was made, in sentences."""
+        return (
+            f"{self.design.sentence()} With k = {self.target_history}, l = {self.source_history} "
+            f"and d = {self.source_lag} it was {format_number(self.transfer_entropy_bits)} bits, "
+            f"from {counted(self.n_effective, 'transition')}."
+        )
+
+    def _specification(self) -> dict[str, int]:
+        names = ("target_history", "source_history", "source_lag")
+        return {name: getattr(self, name) for name in names}
+
+    def _row(self) -> dict[str, Any]:
+        names = ("transfer_entropy_bits", *_SUPPORT)
+        return self._specification() | {name: getattr(self, name) for name in names}
+
+    def _heading(self) -> str:
+        return self.design.title()
+
+    def _printed_frame(self) -> "pd.DataFrame":
+        return _short(_frame([self._row()]))
+
+    def _page(self) -> Page:
+        sections = [
+            Section("Local values", figure=figure_of(self.plot(show=False))),
+            Section("Estimate and support", table=_filled(_frame([self._row()]))),
+        ]
+        settings = self.design.settings() | self._specification()
+        return Page(self.design.title(), [self.reporting_text()], sections, settings)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransferEntropyTest(Result):
+    """One specification against its surrogates.
+
+    Attributes:
+        surrogate_transfer_entropy_bits: One value for each surrogate.
+        upper_tail_p_value: (1 + the surrogates at or above the observed value) / (B + 1).
+    """
+
+    observed: TransferEntropyEstimate
+    null: Null
+    surrogate_transfer_entropy_bits: Array
+    upper_tail_p_value: float
+
+    @property
+    def shifts(self) -> tuple[int, ...] | None:
+        """The circular shifts, or ``None`` when trials were permuted."""
+        return self.null.shifts
+
+    @property
+    def surrogate_mean_bits(self) -> float:
+        """What the estimator gives without coupling."""
+        return float(self.surrogate_transfer_entropy_bits.mean())
+
+    @property
+    def surrogate_centered_transfer_entropy_bits(self) -> float:
+        """The observed value less the surrogate mean."""
+        return self.observed.transfer_entropy_bits - self.surrogate_mean_bits
+
+    @property
+    def p_value_resolution(self) -> float:
+        """The smallest attainable p-value."""
+        return 1 / (self.null.n_surrogates + 1)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The estimate, its support and its test, as one row."""
+        names = (
+            "surrogate_mean_bits",
+            "surrogate_centered_transfer_entropy_bits",
+            "upper_tail_p_value",
+            "p_value_resolution",
+        )
+        return _frame([self.observed._row() | {name: getattr(self, name) for name in names}])
+
+    def plot(self, *, ax: "Axes | None" = None, show: bool = True) -> "Axes":
+        """Plot the surrogates' distribution and the observed value."""
+        return plot_surrogates(self, ax=ax, show=show)
+
+    def reporting_text(self) -> str:
+        """The estimate and its test, in sentences."""
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> list[str]:
+        design, centered = self.observed.design, self.surrogate_centered_transfer_entropy_bits
+        return [
+            self.observed.reporting_text(),
+            f"Against {self.null.rule(design)}, the surrogate-centered value was "
+            f"{format_number(centered)} bits and the plus-one upper-tail p-value "
+            f"{format_number(self.upper_tail_p_value)}, with a resolution of "
+            f"{format_number(self.p_value_resolution)}.",
+            *self.null.notes(design),
+        ]
+
+    def _heading(self) -> str:
+        design = self.observed.design
+        return "\n".join(
+            [design.title(), f"Null: {self.null.rule(design)}", *self.null.notes(design)]
+        )
+
+    def _printed_frame(self) -> "pd.DataFrame":
+        return _short(self.to_frame())
+
+    def _page(self) -> Page:
+        design = self.observed.design
+        sections = [
+            Section("Surrogates", figure=figure_of(self.plot(show=False))),
+            Section("Estimate, support and test", table=_filled(self.to_frame())),
+        ]
+        settings = design.settings() | self.observed._specification() | self.null.settings()
+        return Page(design.title(), self._sentences(), sections, settings)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransferEntropySensitivity(Result):
+    """Transfer entropy for every specification of a declared grid.
+
+    Attributes:
+        grid: Each parameter's declared values.
+        columns: The columns of `table`, as arrays.
+        null: The surrogates, with any ``realigning_shifts``; ``None`` without a test.
+        surrogate_transfer_entropy_bits: Specifications × surrogates.
+    """
+
+    design: Design
+    grid: dict[str, tuple[Any, ...]]
+    columns: dict[str, Array]
+    null: Null | None
+    surrogate_transfer_entropy_bits: Array | None
+    preregistered: bool | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for column in self.columns.values():
+            column.flags.writeable = False
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """One row for each specification, in the declared order."""
+        return _frame(self.columns)
+
+    @property
+    def summary_table(self) -> "pd.DataFrame":
+        """The spread of each measured column over the specifications."""
+        rows = []
+        for name, column in self.columns.items():
+            if name in self.grid or name in _CONSTANT_COLUMNS or np.isnan(column).all():
+                continue
+            values = column[~np.isnan(column)]
+            quantiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+            rows.append(
+                {"metric": name, "n_specifications": len(values)}
+                | dict(zip(("minimum", "q25", "median", "q75", "maximum"), quantiles, strict=True))
+                | {"range": quantiles[-1] - quantiles[0]}
+            )
+        return _frame(rows)
+
+    @property
+    def n_specifications(self) -> int:
+        """The number of rows."""
+        return len(self.columns["source_lag"])
+
+    @property
+    def shifts(self) -> tuple[int, ...] | None:
+        """The circular shifts that all specifications share, if any."""
+        return None if self.null is None else self.null.shifts
+
+    @property
+    def max_statistic_p_value(self) -> float | None:
+        """The one p-value of the whole grid, if ``max_statistic_test`` asked for it."""
+        adjusted = self.columns.get("max_statistic_p_value")
+        return None if adjusted is None else float(adjusted.min())
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The same as `table`."""
+        return self.table
+
+    def reporting_text(
+        self, *, filters: Mapping[str, Any] | None = None, multiplicity: str | None = None
+    ) -> str:
+        """A paragraph with the grid, its status, the estimates, their support and the test.
+
+        Args:
+            filters: The slice that your figure shows, if it is restricted.
+            multiplicity: Any multiplicity procedure that you applied separately, in words.
+        """
+        for name, value in (filters or {}).items():
+            check_choice("A key of filters", name, self.grid)
+            check_choice(f"filters[{name!r}]", value, self.grid[name])
+        if multiplicity and self.null is None:
+            raise ValueError("multiplicity was given, but this result has no p-values.")
+        return " ".join(grid_sentences(self, filters, multiplicity))
+
+    def plot(
+        self,
+        parameter: str | None = None,
+        *,
+        metric: str | None = None,
+        filters: Mapping[str, Any] | None = None,
+        ax: "Axes | None" = None,
+        show: bool = True,
+    ) -> "Axes":
+        """Plot every specification at once or, given a ``parameter``, one exact slice.
+
+        See `plot_specification_curve` and `plot_transfer_entropy_sensitivity`.
+        """
+        if parameter is None:
+            if filters:
+                raise ValueError("filters choose a slice, so they need a parameter to plot.")
+            return plot_specification_curve(self, metric=metric, ax=ax, show=show)
+        metric = metric or "transfer_entropy_bits"
+        return plot_transfer_entropy_sensitivity(
+            self, parameter=parameter, metric=metric, filters=filters, ax=ax, show=show
+        )
+
+    def _heading(self) -> str:
+        lines = [f"{self.design.title()}: {counted(self.n_specifications, 'specification')}"]
+        if self.null is not None:
+            lines.append(f"Null: {self.null.rule(self.design)}; p is unadjusted")
+            if self.max_statistic_p_value is not None:
+                p_value = format_number(self.max_statistic_p_value)
+                lines.append(f"Max-statistic test of the whole grid: p = {p_value}")
+            lines += self.null.notes(self.design)
+        return "\n".join(lines)
+
+    def _printed_frame(self) -> "pd.DataFrame":
+        return _short(self.table)
+
+    def _page(self) -> Page:
+        sections = [
+            Section(
+                "Specification curve",
+                "Each column is one specification: its estimate, its choices and its support.",
+                figure_of(self.plot(show=False)),
+            ),
+            Section("Every specification", table=self._printed_frame()),
+            Section("Spread over the grid", table=self.summary_table),
+            Section("Support", table=_filled(self.table[[*self.grid, *_SUPPORT]])),
+        ]
+        settings = self.design.settings() | {name: list(v) for name, v in self.grid.items()}
+        settings |= {} if self.null is None else self.null.settings()
+        return Page(self.design.title(), grid_sentences(self), sections, settings)

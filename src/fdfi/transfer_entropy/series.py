@@ -1,0 +1,224 @@
+"""Reading one series, in any container, as states or as numbers."""
+
+import sys
+from collections.abc import Iterable, Mapping, Set
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fdfi.core.containers import container_of
+from fdfi.core.types import Array
+from fdfi.transfer_entropy.labels import Labels, renumber
+
+MAX_SAMPLES = 2**29  # keeps every code and table position within 32 bits
+_MOST_FRACTIONAL_STATES = 20
+_MOST_WHOLE_STATES = 500
+_NARROW_SPAN = 16
+
+
+class Samples(NamedTuple):
+    """A series with its trials laid end to end.
+
+    Attributes:
+        values: A NumPy array, perhaps masked, or a pandas extension array.
+        lengths: Those of the trials, or ``None`` when the series came in one piece.
+    """
+
+    values: Any
+    lengths: list[int] | None
+
+
+def is_series(value: Any) -> bool:
+    """Whether a value holds samples. Strings and tuples inside a series are states."""
+    return isinstance(value, list | range) or (
+        hasattr(value, "__array__") and hasattr(value, "__len__") and not np.isscalar(value)
+    )
+
+
+def read_samples(series: Any, name: str) -> Samples:
+    """Read a sequence, a list of trials, or a 2-D array with one trial per row."""
+    if isinstance(series, str | bytes | Mapping | Set) or not isinstance(series, Iterable):
+        hint = " To use a column's name, pass its table as data=." * isinstance(series, str)
+        raise TypeError(
+            f"{name} must be a sequence of samples or a list of trials; "
+            f"got {type(series).__name__}.{hint}"
+        )
+    if container_of(series) != "numpy" and series.shape[1] != 1:
+        raise ValueError(f"{name} is a table of {series.shape[1]} columns; pass one of them.")
+    values = _as_vector(series)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one dimension, or two (trials × samples).")
+    lengths = None
+    if values.ndim == 2:
+        values, lengths = values.reshape(-1), [values.shape[1]] * len(values)
+    elif len(values) and is_series(values[0]):
+        values, lengths = _concatenate(values, name)
+    if not 0 < len(values) <= MAX_SAMPLES:
+        raise ValueError(f"{name} must have 1 to {MAX_SAMPLES:,} samples; it has {len(values):,}.")
+    return Samples(values, lengths)
+
+
+def _as_vector(series: Any) -> Any:
+    if isinstance(series, np.ndarray):
+        return series
+    library = type(series).__module__.partition(".")[0]
+    if library == "pandas" and series.ndim == 1 and not isinstance(series.dtype, np.dtype):
+        return getattr(series, "array", series)
+    if hasattr(series, "__array__"):
+        return np.asarray(series)
+    items = list(series)
+    if items and isinstance(items[0], Real | np.bool_):
+        try:
+            if (numbers := np.asarray(items)).dtype.kind in "biuf":
+                return numbers
+        except ValueError:  # numbers mixed with tuples
+            pass
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _concatenate(trials: Iterable[Any], name: str) -> tuple[Array, list[int]]:
+    pieces = []
+    for index, trial in enumerate(trials):
+        piece = _as_vector(trial) if is_series(trial) or isinstance(trial, tuple) else None
+        if piece is None or piece.ndim != 1 or (len(piece) and is_series(piece[0])):
+            raise ValueError(f"Trial {index} of {name} is not a one-dimensional series.")
+        pieces.append(np.asanyarray(piece))
+    filled = [piece for piece in pieces if len(piece)] or pieces
+    if any(piece.dtype.kind not in "biuf" for piece in filled):
+        filled = [piece.astype(object) for piece in filled]
+    concatenate = np.ma.concatenate if any(map(_is_masked, filled)) else np.concatenate
+    return concatenate(filled), [len(piece) for piece in pieces]
+
+
+def _is_masked(values: Any) -> bool:
+    return isinstance(values, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ()))
+
+
+def _unmask(values: Any) -> tuple[Any, Array | None]:
+    """The values that are present, and where they are; ``None`` when that is everywhere."""
+    missing = None
+    if _is_masked(values):
+        values, missing = values.data, np.ma.getmaskarray(values)
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biu":
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            absent = np.isnan(values)
+        else:
+            import pandas as pd
+
+            absent = np.asarray(pd.isna(values))
+        missing = absent if missing is None else missing | absent
+    if missing is None or not missing.any():
+        return values, None
+    return values[~missing], ~missing
+
+
+def _restore(values: Array, present: Array | None) -> Array:
+    """Put zeros where samples are missing."""
+    if present is None:
+        return values
+    full = np.zeros(len(present), values.dtype)
+    full[present] = values
+    return full
+
+
+def _present_values(values: Any, name: str) -> tuple[Any, Array | None]:
+    values, present = _unmask(values)
+    if not len(values):
+        raise ValueError(f"Every sample of {name} is missing.")
+    if isinstance(values, np.ndarray) and values.dtype.kind == "c":
+        raise TypeError(f"{name} holds complex numbers; only real ones are supported.")
+    return values, present
+
+
+def _check_finite(numbers: Array, name: str) -> None:
+    if np.isinf(numbers).any():
+        raise ValueError(f"{name} holds infinite values. Mark missing samples with NaN or None.")
+
+
+def _label(values: Any, name: str) -> tuple[Labels, Array | None]:
+    """Labels in order of first appearance, and the distinct values if they are numbers."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        is_float = values.dtype.kind == "f"
+        # Adding zero turns -0.0 into 0.0.
+        keys = (values.astype(float) + 0.0).view(np.int64) if is_float else values.astype(np.int64)
+        labels = renumber(keys)
+        distinct = np.empty(labels.size)
+        distinct[labels.codes] = values
+        return labels, distinct
+    import pandas as pd
+
+    try:
+        codes, levels = pd.factorize(values)
+    except TypeError as error:
+        raise TypeError(f"The states of {name} must be hashable: {error}") from error
+    numeric = not hasattr(values.dtype, "categories") and all(isinstance(v, Real) for v in levels)
+    return Labels(codes.astype(np.uint32), len(levels)), np.array(
+        levels, float
+    ) if numeric else None
+
+
+def read_states(values: Any, name: str) -> tuple[Labels, Array | None]:
+    """A series' labels, and which samples are present (``None`` for all)."""
+    values, present = _present_values(values, name)
+    labels = _narrow_integers(values)
+    if labels is None:
+        labels, numbers = _label(values, name)
+        if numbers is not None:
+            _refuse_continuous(numbers, len(values), name)
+    return Labels(_restore(labels.codes, present), labels.size), present
+
+
+def _narrow_integers(values: Any) -> Labels | None:
+    """Integers in a narrow range are labels already, once they start from zero."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biu":
+        return None
+    low, high = int(values.min()), int(values.max())
+    if high - low >= _NARROW_SPAN:
+        return None
+    codes = values.astype(np.uint32)
+    if low:
+        codes -= np.uint32(low % 2**32)
+    return Labels(codes, high - low + 1)
+
+
+def _refuse_continuous(distinct: Array, n_samples: int, name: str) -> None:
+    _check_finite(distinct, name)
+    mostly_distinct = 2 * len(distinct) > n_samples
+    if (distinct % 1).any():
+        continuous = mostly_distinct or len(distinct) > _MOST_FRACTIONAL_STATES
+    else:
+        continuous = mostly_distinct and len(distinct) > _MOST_WHOLE_STATES
+    if continuous:
+        raise ValueError(
+            f"{name} looks continuous ({len(distinct):,} distinct values in {n_samples:,} "
+            "samples), and the discrete estimator needs states. Discretise it with "
+            "fdfi.quantile_bins or fdfi.ordinal_patterns, or use estimator='gaussian' or "
+            "estimator='ksg' (for one estimate, fdfi.continuous_transfer_entropy). If the values "
+            "really are states, pass them as strings or categories."
+        )
+
+
+def read_numbers(values: Any, name: str) -> tuple[Array, Array | None]:
+    """A series as floats, with zeros for missing samples, and which samples are present."""
+    values, present = _present_values(values, name)
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        for value in values:
+            if isinstance(value, str | bytes | np.datetime64) or not hasattr(value, "__float__"):
+                raise TypeError(
+                    f"{name} must hold numbers, but holds {str(value)!r}. Only the discrete "
+                    "estimator takes states."
+                )
+    numbers = values.astype(float)
+    _check_finite(numbers, name)
+    return _restore(numbers, present), present
+
+
+def read_trial_labels(values: Any) -> Labels:
+    values, present = _unmask(values)
+    if present is not None:
+        raise ValueError(f"trial has missing labels, the first in row {present.argmin()}.")
+    return _label(values, "trial")[0]

@@ -1,0 +1,146 @@
+"""Null hypotheses: which surrogates to make, and the p-values that they give."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fdfi.core.checks import check_count, check_memory, listing
+from fdfi.core.types import Array
+
+MAX_SURROGATES = 1_000_000
+_Z_TOLERANCE = 1e-9
+
+
+class Surrogates(NamedTuple):
+    """Surrogate b gives trial j the source of trial ``donors[b, j]``, rolled by ``shifts[b]``.
+
+    ``donors`` has one row when all surrogates share it.
+
+    Attributes:
+        shortens: Whether a donor can be shorter than the trial that it serves.
+    """
+
+    shifts: Array
+    donors: Array
+    shortens: bool = False
+
+    def part(self, block: slice) -> "Surrogates":
+        donors = self.donors if len(self.donors) == 1 else self.donors[block]
+        return Surrogates(self.shifts[block], donors, self.shortens)
+
+
+def spread_shifts(n_samples: int, n_shifts: int = 99, *, min_shift: int | None = None) -> list[int]:
+    """Circular shifts spaced evenly round the whole series.
+
+    Neighbouring shifts of a persistent series give nearly the same surrogate, so a block such
+    as ``range(40, 80)`` rejects a true null too often. These do not.
+
+    Args:
+        n_samples: The length of the series, or of its longest trial.
+        n_shifts: How many. The smallest attainable p-value is ``1 / (n_shifts + 1)``.
+        min_shift: Keep at least this far from the observed alignment, in both directions.
+
+    Returns:
+        Distinct shifts, in increasing order.
+    """
+    if hasattr(n_samples, "__len__"):
+        raise TypeError("n_samples is the length of the series, such as len(source).")
+    n_samples = check_count("n_samples", n_samples, 2)
+    n_shifts = _check_size("n_shifts", n_shifts)
+    nearest = 1 if min_shift is None else check_count("min_shift", min_shift)
+    if n_shifts > (room := max(0, n_samples - 2 * nearest + 1)):
+        raise ValueError(
+            f"{n_samples:,} samples have only {room:,} shifts of at least {nearest}; "
+            f"n_shifts is {n_shifts:,}."
+        )
+    margin = max(n_samples / (n_shifts + 1), nearest)
+    return np.floor(np.linspace(margin, n_samples - margin, n_shifts) + 0.5).astype(int).tolist()
+
+
+def _check_size(name: str, count: Any) -> int:
+    if check_count(name, count) > MAX_SURROGATES:
+        raise ValueError(f"{name} is {count:,}; the limit is {MAX_SURROGATES:,}.")
+    return int(count)
+
+
+def circular_shifts(shifts: Any, lengths: Array) -> Surrogates:
+    """Check the user's shifts against trials of these lengths."""
+    if isinstance(shifts, str) or not isinstance(shifts, Iterable):
+        count = shifts if isinstance(shifts, Integral) else 99
+        raise TypeError(
+            f"shifts must list the shifts themselves; got {shifts!r}. "
+            f"For {count} of them, pass fdfi.spread_shifts({lengths.max()}, {count})."
+        )
+    declared = list(itertools.islice(shifts, MAX_SURROGATES + 1))
+    if not 0 < len(declared) <= MAX_SURROGATES:
+        raise ValueError(f"shifts must hold between 1 and {MAX_SURROGATES:,} shifts.")
+    period = math.lcm(*set(lengths.tolist()))
+    seen: dict[int, int] = {}
+    for shift in declared:
+        if isinstance(shift, bool) or not isinstance(shift, int | np.integer) or abs(shift) >> 62:
+            raise ValueError(f"shifts must be whole numbers of samples; got {shift!r}.")
+        turn = int(shift) % period
+        if turn == 0:
+            raise ValueError(f"The shift {shift} leaves the source where it is; remove it.")
+        if turn in seen:
+            raise ValueError(f"The shifts {listing([seen[turn], shift])} give the same surrogate.")
+        seen[turn] = shift
+    return Surrogates(np.array(declared, np.int64), np.arange(len(lengths))[None])
+
+
+def permuted_trials(n_permutations: Any, lengths: Array, seed: int) -> Surrogates:
+    """Distinct random orders of the trials, or all of them if there are no more than asked."""
+    count, n_trials = _check_size("trial_permutations", n_permutations), len(lengths)
+    if n_trials < 2:
+        raise ValueError(
+            "Trial permutation needs several trials: pass lists of trials, or trial labels. "
+            "For one recording, use shifts."
+        )
+    if math.factorial(min(n_trials, 20)) - 1 <= count:
+        donors = np.array(list(itertools.permutations(range(n_trials)))[1:])
+    else:
+        check_memory(24.0 * count * n_trials, "The trial permutations", "Ask for fewer.")
+        rng = np.random.default_rng(seed)
+        orders = {np.arange(n_trials).tobytes(): np.arange(n_trials)}
+        while len(orders) <= count:
+            order = rng.permutation(n_trials)
+            orders[order.tobytes()] = order
+        donors = np.array(list(orders.values())[1:])
+    return Surrogates(np.zeros(len(donors), np.int64), donors, bool(np.ptp(lengths)))
+
+
+def upper_tail(excess: Array) -> Array:
+    """Plus-one p-values from surrogate less observed values, which run along the last axis."""
+    return (1 + (excess >= 0).sum(axis=-1)) / (excess.shape[-1] + 1)
+
+
+def max_statistic(excess: Array) -> Array:
+    """Single-step Westfall-Young p-values: each observed z against every surrogate's largest z.
+
+    The observed value enters each mean and deviation like any surrogate, which keeps them all
+    exchangeable.
+    """
+    values = np.column_stack([np.zeros(len(excess)), excess])
+    spread = values.std(axis=1, keepdims=True)
+    z = (values - values.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1.0)
+    # Sparse specifications reach the same z by different roundings.
+    return upper_tail(z[:, 1:].max(axis=0) - z[:, :1] + _Z_TOLERANCE)
+
+
+def realigning(shifts: Array, n_samples: int, reach: int, excess: Array, n_rows: Array) -> Array:
+    """Which shifts may carry real coupling into the null.
+
+    Those that keep the source within the declared lags do, and so do those that score far
+    beyond the other surrogates, in both robust deviations and the likelihood-ratio statistic.
+    """
+    turns = shifts % n_samples
+    near = np.minimum(turns, n_samples - turns) < reach
+    middle = len(shifts) // 2
+    above = excess - np.partition(excess, middle, axis=1)[:, middle, None]
+    deviation = 1.4826 * np.partition(np.abs(above), middle, axis=1)[:, middle, None]
+    standing_out = (above > 20 * deviation) & (2 * math.log(2) * n_rows[:, None] * above > 40)
+    return near | standing_out.any(axis=0)
