@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from numbers import Integral
 from time import monotonic
@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SECONDS_BEFORE_PROGRESS = 2.0
+_WIDE_MATRIX = 300
 _worker = threading.local()
 
 
@@ -94,17 +95,42 @@ def _native_pools(n_modules: int) -> Any:
     return ThreadpoolController()
 
 
-@contextmanager
-def single_threaded(user_api: str = "blas") -> Iterator[None]:
-    """Keep BLAS (process-wide) or OpenMP (in this thread) from starting threads."""
-    with _native_pools(len(sys.modules)).limit(limits=1, user_api=user_api):
-        yield
+class _SingleThreadedBlas:
+    """Keeps BLAS on one thread. The limit is process-wide, so the last user lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _native_pools(len(sys.modules)).limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
+
+
+def blas_threads_for(width: int) -> AbstractContextManager[None]:
+    """One BLAS thread for narrow matrices.
+
+    They gain nothing from more, and idle BLAS threads keep spinning on the cores that our own
+    workers need next.
+    """
+    return _single_threaded_blas if width < _WIDE_MATRIX else nullcontext()
 
 
 def _as_worker(function: Callable[[T], R], task: T) -> R:
     _worker.busy = True
     try:
-        with single_threaded("openmp"):
+        # Unlike that of BLAS, OpenMP's limit belongs to the thread.
+        with _native_pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
             return function(task)
     finally:
         _worker.busy = False
@@ -112,7 +138,7 @@ def _as_worker(function: Callable[[T], R], task: T) -> R:
 
 def _on_threads(function: Callable[[T], R], tasks: Sequence[T], workers: int) -> Iterator[R]:
     # joblib's own thread backend polls every 10 ms, which is longer than many whole jobs.
-    with single_threaded(), ThreadPoolExecutor(workers) as pool:
+    with _single_threaded_blas, ThreadPoolExecutor(workers) as pool:
         yield from pool.map(lambda task: _as_worker(function, task), tasks)
 
 

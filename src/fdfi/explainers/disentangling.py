@@ -11,7 +11,7 @@ import numpy as np
 from fdfi.core.checks import check_choice, check_count, check_seed
 from fdfi.core.losses import find_loss, read_targets
 from fdfi.core.model import adapt_model
-from fdfi.core.parallel import check_n_jobs
+from fdfi.core.parallel import blas_threads_for, check_n_jobs
 from fdfi.core.table import Schema
 from fdfi.core.types import Array, Table
 from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_free_rows
@@ -196,7 +196,8 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
         rng, rows = self._settings.rng("transport"), np.arange(design.n_rows)
         groups = jackknife_groups(design, len(schema), self._settings.rng("groups"))
         background = make_background(schema, self._codes, design, groups, rows, rng)
-        return self._fit_transport(background, rng), groups
+        with blas_threads_for(len(schema)):
+            return self._fit_transport(background, rng), groups
 
 
 def _is_plain(design: Design) -> bool:

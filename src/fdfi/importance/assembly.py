@@ -16,6 +16,7 @@ from fdfi.importance.uncertainty import (
     group_replicates,
     with_pool_error,
     with_refit_error,
+    with_tail_error,
     with_transport_error,
 )
 from fdfi.inference.estimate import Design, Estimate
@@ -60,6 +61,8 @@ def assemble(
             rows, replicates = run.rows[index, target], run.replicates[index, target]
             free = rows if run.free_rows is None else run.free_rows[index, target]
             estimate = design.estimate(rows)
+            if design.clusters is None and not refitted:
+                estimate = with_tail_error(estimate, rows)
             if method == "scpi" and _rows_are_the_pool(settings):
                 estimate = with_pool_error(estimate, design.estimate(free))
             shared = None

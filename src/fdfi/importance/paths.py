@@ -1,7 +1,8 @@
 """Ways to get a model's predictions for moved rows: by calling it, or from its structure."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fdfi.core.model import BATCH_CELLS, Model
 from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
 from fdfi.transport.base import Encoding, Lines, Transport
+from fdfi.transport.margins import Levels, NormalScores
 from fdfi.trees.ensemble import LinearModel, UnsupportedModel, apply_link
 from fdfi.trees.read import read_linear, read_trees
 
@@ -83,11 +85,11 @@ class LinearPath:
 
     def predict(self, rows: Encoding, steps: Array) -> tuple[Array, Array]:
         channels, directions = self.lines.channels, self.lines.directions
-        is_straight = np.array([m.is_identity for m in channels.margins[: channels.n_columns]])
-        is_straight[channels.flagged] = False
-        slopes = directions[: channels.n_columns][is_straight].T @ self.form.slope[is_straight]
-        raw = steps[..., None] * slopes
-        for column in np.flatnonzero(~is_straight):
+        straight, curved, others = self._kinds
+        raw = steps[..., None] * (directions[straight].T @ self.form.slope[straight])
+        if curved:
+            raw += self._curved_shifts(rows.state, steps)
+        for column in others:
             moving = channels.reaches(column, directions)
             codes = channels.along(column, rows.state, steps[:, :, moving], directions[:, moving])
             before = self._term(column, rows.codes[:, column, None, None])
@@ -95,6 +97,33 @@ class LinearPath:
         own = self.form.raw(rows.codes)
         raw += own[:, None, None]
         return apply_link(self.form.link, own), apply_link(self.form.link, raw)
+
+    @cached_property
+    def _kinds(self) -> tuple[list[int], list[int], list[int]]:
+        """Columns whose terms are straight in the state, piecewise linear, and anything else."""
+        channels = self.lines.channels
+        straight, curved, others = [], [], []
+        for column, margin in enumerate(channels.margins[: channels.n_columns]):
+            if column in channels.flag_of or isinstance(margin, Levels) or margin.step:
+                others.append(column)
+            else:
+                (curved if isinstance(margin, NormalScores) else straight).append(column)
+        return straight, curved, others
+
+    def _curved_shifts(self, state: Array, steps: Array) -> Array:
+        from fdfi.importance.curves import add_curved_shifts
+
+        curved, margins = self._kinds[1], self.lines.channels.margins
+        curves = [cast("NormalScores", margins[column]) for column in curved]
+        start, spacing = np.array([(curve.start, curve.spacing) for curve in curves]).T
+        pieces = np.array([curve.pieces for curve in curves])
+        positions = np.ascontiguousarray((state[:, curved] - start) / spacing)
+        speeds = self.lines.directions[curved] / spacing[:, None]
+        steps = steps.swapaxes(1, 2).copy()
+        shifts = np.zeros((len(self.form.base), *steps.shape))
+        for total, slopes in zip(shifts, self.form.slope[curved].T, strict=True):
+            add_curved_shifts(positions, steps, speeds, pieces * slopes[:, None, None], total)
+        return shifts.transpose(1, 3, 2, 0)
 
     def _term(self, column: int, codes: Array) -> Array:
         form, missing = self.form, np.isnan(codes)

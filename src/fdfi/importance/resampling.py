@@ -1,6 +1,7 @@
 """The one loop that redraws each latent of each row and scores the result."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -8,7 +9,7 @@ from operator import add
 import numpy as np
 
 from fdfi.core.model import Model
-from fdfi.core.parallel import row_blocks, run_tasks
+from fdfi.core.parallel import blas_threads_for, row_blocks, run_tasks
 from fdfi.core.types import Array
 from fdfi.importance.draws import Pool, background_pool, own_pool, stratified_quantiles
 from fdfi.importance.paths import Path, choose_path
@@ -144,21 +145,23 @@ def resample(
     rows = np.zeros((1 + with_free, n_methods, len(TARGETS), *codes.shape))
     predictions = np.empty((len(codes), model.n_outputs))
     responses = []
-    for pool, tasks in _passes(transport, explained, settings, stream):
-        results = run_tasks(
-            _Scorer(path, pool, settings, with_free),
-            tasks,
-            settings.n_jobs,
-            progress=progress and _label(progress, tasks, len(codes)),
-            threads_by_default=path.is_thread_safe,
-        )
-        for task, (scores, own, response) in zip(tasks, results, strict=True):
-            for target, credit in enumerate(credits):
-                rows[:, :, target, task.rows] += scores @ credit.T
-            predictions[task.rows] = own
-            responses.append(response)
-            responses = [reduce(add, responses)]
-    replicates = responses[0].replicates(transport, settings, in_sample)
+    # A model that we call from one thread keeps its own BLAS threads.
+    with blas_threads_for(codes.shape[1]) if path.is_thread_safe else nullcontext():
+        for pool, tasks in _passes(transport, explained, settings, stream):
+            results = run_tasks(
+                _Scorer(path, pool, settings, with_free),
+                tasks,
+                settings.n_jobs,
+                progress=progress and _label(progress, tasks, len(codes)),
+                threads_by_default=path.is_thread_safe,
+            )
+            for task, (scores, own, response) in zip(tasks, results, strict=True):
+                for target, credit in enumerate(credits):
+                    rows[:, :, target, task.rows] += scores @ credit.T
+                predictions[task.rows] = own
+                responses.append(response)
+                responses = [reduce(add, responses)]
+        replicates = responses[0].replicates(transport, settings, in_sample)
     return Run(rows[0], rows[1] if with_free else None, replicates, predictions, path.name)
 
 

@@ -10,6 +10,8 @@ from fdfi.inference.estimate import Design, Estimate
 _LEAST_CORRELATION = -0.5
 _CLEAR_ZSCORE = 2.5
 _UNBLOCKED_SHARE = 0.1
+_REFIT_SHARE = 0.6
+_FEW_ROWS = 10_000
 
 
 def with_transport_error(
@@ -52,6 +54,18 @@ def group_replicates(rows: Array, design: Design, groups: Array, n_groups: int) 
     return (masses * mean - totals) / len(rows)
 
 
+def with_tail_error(estimate: Estimate, rows: Array) -> Estimate:
+    """Widen errors that rest on a few large scores, to first order as Student's t would.
+
+    The variance of n scores with kurtosis κ has 2n / (κ - 1) degrees of freedom (Satterthwaite).
+    """
+    if len(rows) > _FEW_ROWS:
+        return estimate
+    squares = _ratio(rows - rows.mean(axis=0), rows.std(axis=0)) ** 2
+    gain = 1 + 0.6 * squares.var(axis=0) / len(rows)
+    return replace(estimate, covariance=estimate.covariance * np.outer(gain, gain))
+
+
 def with_pool_error(estimate: Estimate, label_free: Estimate) -> Estimate:
     """Allow for scpi's draws coming from the explained rows, each of which then counts twice."""
     return replace(estimate, covariance=estimate.covariance + 3 * label_free.covariance)
@@ -60,15 +74,15 @@ def with_pool_error(estimate: Estimate, label_free: Estimate) -> Estimate:
 def with_refit_error(estimate: Estimate, label_noise: Estimate, method: str) -> Estimate:
     """Allow for each label's noise reaching the other folds' scores through their models.
 
-    ``label_noise`` is the mean difference between the scores with and without labels. Its
-    typical variance is what a feature without signal gains. Under scpi a feature with signal
+    ``label_noise`` is the mean difference between the scores with and without labels. A
+    feature without signal gains a share of its typical variance. Under scpi a feature with signal
     gains three times its own, which is phased in so that it does not hide a weak one.
     """
     noise = np.diagonal(label_noise.covariance)
     is_live = estimate.se > 0
     if not noise[is_live].any():
         return estimate
-    covariance = estimate.covariance + np.diag(np.median(noise[is_live]) * is_live)
+    covariance = estimate.covariance + np.diag(_REFIT_SHARE * np.median(noise[is_live]) * is_live)
     if method == "scpi":
         variance = np.diagonal(covariance)
         clarity = np.maximum(_ratio(estimate.score, np.sqrt(variance)) / _CLEAR_ZSCORE, 1)
@@ -84,4 +98,4 @@ def _deviations(replicates: Array) -> Array:
 
 
 def _ratio(top: Array, bottom: Array) -> Array:
-    return np.divide(top, bottom, out=np.zeros(len(top)), where=bottom > 0)
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)

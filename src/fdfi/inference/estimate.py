@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fdfi.core.checks import check_vector
-from fdfi.core.parallel import row_blocks
+from fdfi.core.parallel import blas_threads_for, row_blocks
 from fdfi.core.records import Record
 from fdfi.core.types import Array
 
@@ -76,7 +76,8 @@ class Design:
             if self.weights is not None:
                 influence *= self.weights[block, None]
             if totals is None or self.clusters is None:
-                covariance += influence.T @ influence
+                with blas_threads_for(width):
+                    covariance += influence.T @ influence
             else:
                 np.add.at(totals, self.clusters[block], influence)
         if totals is not None:

@@ -51,7 +51,7 @@ class GaussianTransport(Transport):
 
     def _fit_correlation(self, is_wide: Array, rng: np.random.Generator) -> None:
         background, variables = self.background, self.variables
-        state = variables.channels.locate(background.codes)
+        state = variables.located
         observed = variables.standard(state)
         self.correlation = background.products(observed) * (self.blocks[:, None] == self.blocks)
         reliability = _reliability(variables, state, background)
@@ -97,7 +97,8 @@ class GaussianTransport(Transport):
     def whiten(self, codes: Array, rng: np.random.Generator) -> Encoding:
         """Rows with their channel state and their whitened variables."""
         variables = self.variables
-        state = variables.channels.locate(codes)
+        is_background = codes is self.background.codes
+        state = variables.located.copy() if is_background else variables.channels.locate(codes)
         values = variables.standard(state)
         for block in members(self.blocks) if variables.may_hide.any() else []:
             if censored := variables.censored(codes, state, block):

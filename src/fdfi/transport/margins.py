@@ -1,6 +1,7 @@
 """Maps between one column's codes and the real line on which the transport works."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -71,17 +72,22 @@ class NormalScores:
         return cls(knots, -reach - spacing, spacing, step)
 
     def locate(self, codes: Array) -> Array:
-        lower = self._inverse(codes - self.step / 2, "left")
         upper = self._inverse(codes + self.step / 2, "right")
         # Tied values span an interval, and sit at its median.
-        tied = lower < upper
-        upper[tied] = ndtri((ndtr(lower[tied]) + ndtr(upper[tied])) / 2)
+        flats = self.knots[self.pieces[:, 1] == 0]
+        tied = slice(None) if self.step else (codes == np.unique(flats)[:, None]).any(axis=0)
+        lower = self._inverse(codes[tied] - self.step / 2, "left")
+        upper[tied] = ndtri((ndtr(lower) + ndtr(upper[tied])) / 2)
         return np.where(np.isnan(codes), np.nan, upper)
 
     def values(self, state: Array) -> Array:
-        position = np.clip((state - self.start) / self.spacing, 0, len(self.knots) - 1)
-        cell = position.astype(np.intp)
-        values = self.knots[cell] + (position - cell) * np.diff(self.knots, append=0)[cell]
+        values = state - self.start
+        values /= self.spacing
+        np.clip(values, 0, len(self.knots) - 1, out=values)
+        cell = values.astype(np.intp)
+        values -= cell
+        values *= self.pieces[:, 1].take(cell, mode="clip")
+        values += self.knots.take(cell, mode="clip")
         return self._rounding.values(values)
 
     def cut(self, threshold: Array) -> Array:
@@ -90,6 +96,11 @@ class NormalScores:
     def covering(self, low: float, high: float) -> Self:
         ends = np.fmin(self.knots[0], low), np.fmax(self.knots[-1], high)
         return replace(self, knots=np.concatenate([ends[:1], self.knots[1:-1], ends[1:]]))
+
+    @cached_property
+    def pieces(self) -> Array:
+        """(knots, 2): each knot, and the rise to the next."""
+        return np.column_stack([self.knots, np.diff(self.knots, append=self.knots[-1])])
 
     @property
     def _rounding(self) -> Numeric:

@@ -25,17 +25,20 @@ class Variables:
     """Channel c has the state ``centre[c] + scale[c] * variable[source[c]]``.
 
     Duplicated channels share a variable, and constant ones have none (source -1). The sign
-    of ``scale`` follows the skew, so that negating a column changes no variable.
+    of ``scale`` follows the skew, so that negating a column changes no variable. ``located`` is
+    the typical state of each background row.
     """
 
     channels: Channels
     source: Array
     centre: Array
     scale: Array
+    located: Array
 
     @classmethod
     def fit(cls, channels: Channels, background: Background) -> Self:
-        centre, scale, standard = _standardise(channels.locate(background.codes), background)
+        located = channels.locate(background.codes)
+        centre, scale, standard = _standardise(located, background)
         alike = background.products(standard) > 1 - 1e-12
         leader = np.where(scale != 0, np.arange(len(scale)), -1)
         for channel, earlier in zip(*np.nonzero(np.tril(alike, -1)), strict=True):
@@ -44,7 +47,7 @@ class Variables:
             ):
                 leader[channel] = leader[earlier]
         source = np.searchsorted(np.unique(leader[leader >= 0]), leader)
-        return cls(channels, np.where(leader >= 0, source, -1), centre, scale)
+        return cls(channels, np.where(leader >= 0, source, -1), centre, scale, located)
 
     @cached_property
     def leaders(self) -> Array:
@@ -103,7 +106,7 @@ class Variables:
         """Label independent blocks, and order unordered levels by their ties within them."""
         if not len(self.leaders):
             return self, np.zeros(0, dtype=np.intp)
-        standard = self.standard(self.channels.locate(background.codes))
+        standard = self.standard(self.located)
         bases = [
             self._indicators(channel, background) if self._is_free(channel, background) else column
             for channel, column in zip(self.leaders, standard.T[:, :, None], strict=True)
@@ -124,8 +127,9 @@ class Variables:
         if not changed:
             return self
         channels = self.channels.with_margins(changed)
-        centre, scale, _ = _standardise(channels.locate(background.codes), background)
-        return replace(self, channels=channels, centre=centre, scale=scale)
+        located = channels.locate(background.codes)
+        centre, scale, _ = _standardise(located, background)
+        return replace(self, channels=channels, centre=centre, scale=scale, located=located)
 
     def rescaled(self, mean: Array, spread: Array) -> Self:
         """The same variables, after taking off this mean and dividing by this spread."""
