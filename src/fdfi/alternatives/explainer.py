@@ -21,13 +21,12 @@ from fdfi.alternatives.groups import fit_grouping
 from fdfi.alternatives.inquiry import Inquiry
 from fdfi.alternatives.predictor import Predictor, Query
 from fdfi.alternatives.regression import UNBOUNDED, read_percentiles
-from fdfi.alternatives.scoring import Scorer
+from fdfi.alternatives.scoring import make_scorer
 from fdfi.alternatives.tables import ConditionTable, Context
 from fdfi.alternatives.thresholds import THRESHOLD_SCORES
 from fdfi.alternatives.venn_abers import SUMMARIES
 from fdfi.core.checks import check_choice, check_seed, check_vector
 from fdfi.core.containers import container_of
-from fdfi.core.model import adapt_and_predict
 from fdfi.core.table import find_columns
 from fdfi.core.types import Array, FilePath, Table
 
@@ -113,7 +112,8 @@ class CalibratedExplainer:
         y = check_vector("y_cal", y_cal, len(codes))
         grouping, groups = fit_grouping(schema, codes, bins, mc)
         reference = describe_reference(schema, codes, seed)
-        adapted, output = adapt_and_predict(model, schema, reference.codes)
+        scorer, output = make_scorer(model, schema, codes)
+        adapted = scorer.model
         self.mode = mode or fitting.infer_mode(adapted, output, y)
         if self.mode == "regression":
             fit = fitting.fit_regressor(
@@ -125,7 +125,6 @@ class CalibratedExplainer:
             raise ValueError("difficulty_estimator is for regression, and this model classifies.")
         self.classes_ = fit.classes
         self._class_names = fitting.name_classes(fit.classes, class_labels)
-        scorer = Scorer(adapted, reference.codes, output)
         self._predictor = Predictor(
             scorer, fit.calibration, grouping, interval_summary, threshold_score
         )

@@ -90,7 +90,7 @@ class Predictor:
         if self.grouping is None and bins is not None:
             raise ValueError("bins were given, but the explainer was calibrated without groups.")
         groups = None if self.grouping is None else self.grouping.of_rows(schema, codes, bins)
-        scorer = self.scorer.with_schema(schema)
+        scorer = self.scorer.for_rows(schema, codes)
         rows = (self.grouping, np.array(codes, order="C"), groups)
         fitted = self.calibration
         if isinstance(fitted, ClassCalibration):
