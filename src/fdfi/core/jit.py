@@ -8,17 +8,22 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(*, fastmath: bool | set[str] = False, inline: bool = False) -> Callable[[F], F]:
+def kernel(
+    *, fastmath: bool | set[str] = False, inline: bool = False, allocates: bool = True
+) -> Callable[[F], F]:
     """Compile on first use and cache on disk.
 
     Kernels are serial and release the GIL; `fdfi.core.parallel` spreads them over cores.
     numba's own thread pool is avoided because it is not safe under both threads and forks.
+    A kernel that makes no arrays can say ``allocates=False``, which stops numba from counting
+    references, with atomic instructions, to each array that it passes on.
     """
     options: dict[str, Any] = {
         "nogil": True,
         "error_model": "numpy",
         "fastmath": fastmath,
         "inline": "always" if inline else "never",
+        "_nrt": allocates,
     }
 
     def compile_(function: F) -> F:
