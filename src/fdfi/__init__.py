@@ -27,6 +27,7 @@ _HOMES = {
     "Pinball": ".core.losses",
     "load": ".loading",
     "explainers": ".explainers",
+    "models": ".models",
     "plots": ".plots",
 }
 

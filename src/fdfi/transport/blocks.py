@@ -24,6 +24,22 @@ def correlation_blocks(bases: Sequence[Array], tied: Array, background: Backgrou
         bases: For each variable, (rows, width) columns that are centred and orthonormal.
         tied: A boolean matrix of pairs that must share a block.
     """
+    excess, correlation, rows = pair_tests(bases, background, _PAIR_ALPHA)
+    labels = components((excess > 1) | tied)
+    if labels.max() == 0:
+        return labels
+    widths = [basis.shape[1] for basis in bases]
+    return _merge_weakly_linked(labels, np.repeat(labels, widths), correlation, rows)
+
+
+def pair_tests(
+    bases: Sequence[Array], background: Background, alpha: float
+) -> tuple[Array, Array, Array]:
+    """Test every pair of variables, at a family-wise level.
+
+    Returns each pair's χ² over its critical value, the correlations between the bases' columns,
+    and the independent rows behind each pair.
+    """
     widths = np.array([basis.shape[1] for basis in bases])
     starts = np.cumsum(widths) - widths
     columns = np.hstack(list(bases))
@@ -33,13 +49,10 @@ def correlation_blocks(bases: Sequence[Array], tied: Array, background: Backgrou
     freedom = np.outer(widths, widths)
     fisher = np.arctanh(np.sqrt(np.minimum(squares, 1 - 1e-15))) ** 2
     statistic = np.where(freedom == 1, np.maximum(rows - 3, 1) * fisher, (rows - 1) * squares)
-    level = _PAIR_ALPHA / max(1, len(bases) * (len(bases) - 1) // 2)
+    level = alpha / max(1, len(bases) * (len(bases) - 1) // 2)
     distinct, index = np.unique(widths, return_inverse=True)
     critical = chdtri(np.outer(distinct, distinct), level)[np.ix_(index, index)]
-    labels = components((statistic > critical) | tied)
-    if labels.max() == 0:
-        return labels
-    return _merge_weakly_linked(labels, np.repeat(labels, widths), correlation, rows)
+    return statistic / critical, correlation, rows
 
 
 def components(linked: Array) -> Array:

@@ -84,7 +84,7 @@ class Channels:
         codes = self.round(state[..., : self.n_columns].copy())
         for column in self.curved:
             flag = state[..., self.flag_of[column]] if column in self.flag_of else None
-            codes[..., column] = self._column(column, state[..., column], flag)
+            codes[..., column] = self.column_codes(column, state[..., column], flag)
         return codes
 
     def along(self, column: int, state: Array, steps: Array, directions: Array) -> Array:
@@ -94,7 +94,7 @@ class Channels:
             return state[:, channel, None, None] + steps * directions[channel]
 
         flag = moved(self.flag_of[column]) if column in self.flag_of else None
-        return self._column(column, moved(column), flag)
+        return self.column_codes(column, moved(column), flag)
 
     def reaches(self, column: int, directions: Array) -> Array | slice:
         """The directions that move a column."""
@@ -131,7 +131,8 @@ class Channels:
         step, low, high = np.reshape(list(rounded.values()), (-1, 3)).T.copy()
         return slice(None) if len(rounded) == self.n_columns else list(rounded), step, low, high
 
-    def _column(self, column: int, state: Array, flag: Array | None) -> Array:
+    def column_codes(self, column: int, state: Array, flag: Array | None) -> Array:
+        """One column's codes, given its state and that of its missingness channel, if any."""
         values = self.margins[column].values(state)
         if flag is None:
             return values
