@@ -8,12 +8,22 @@ from pathlib import Path
 from fdfi.core.types import FilePath
 
 
+def check_writable(path: FilePath) -> Path:
+    """The real path of a file that `replacing` can write."""
+    target = Path(path).resolve()
+    if Path(path).exists() and not Path(path).is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device, not a file.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: the folder {target.parent} is read-only.")
+    return target
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path that takes the place of ``path`` once the block succeeds."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    target = check_writable(path)
     scratch = target.with_name(f".{os.urandom(4).hex()}-{target.name}")
     try:
         yield scratch

@@ -77,8 +77,12 @@ def make_background(
     return Background(schema, codes[rows], weights, kept.clusters, groups[rows], groups.max() + 1)
 
 
+def looks_like_identifier(n_levels: int, n_rows: int) -> bool:
+    return n_levels > max(_MOST_LEVELS_OF_A_SMALL_TABLE, n_rows / 2)
+
+
 def _check_not_identifier(column: Column, n_rows: int) -> None:
-    if len(column.levels) > max(_MOST_LEVELS_OF_A_SMALL_TABLE, n_rows / 2):
+    if looks_like_identifier(len(column.levels), n_rows):
         raise ValueError(
             f"Column {column.name!r} has {len(column.levels)} different values in {n_rows} rows, "
             "so it looks like an identifier or free text. Drop it, or convert it to numbers or "
