@@ -8,6 +8,8 @@ _HOMES: dict[str, str] = {
     "FlowExplainer": ".flow",
     "Crossfitting": ".crossfitting",
     "TreeExplainer": ".tree",
+    "LinearExplainer": ".linear",
+    "KernelExplainer": ".kernel",
 }
 
 __all__ = list(_HOMES)
