@@ -42,8 +42,9 @@ def diagnostics_plot(
     np.fill_diagonal(dcor, 0)
     shown = largest(dcor.max(axis=1), max_display)
     if ax is None:
-        top, bottom = new_figure(7.6, 9.0).subfigures(2, height_ratios=(1, 1.6))
-        ax, below = top.add_subplot(), bottom.add_subplot()
+        figure = new_figure(7.4, 9.0)
+        grid = figure.add_gridspec(2, height_ratios=(1, 2), hspace=0.06)
+        ax, below = figure.add_subplot(grid[0]), figure.add_subplot(grid[1])
         labels = [names[position] for position in shown]
         limit = max(diagnostics["thresholds"]["dcor"][1], dcor.max())
         cells = dcor[np.ix_(shown, shown)]

@@ -48,7 +48,7 @@ def correlation_heatmap(
     shown = kept[clustered_order(matrix[np.ix_(kept, kept)])]
     labels = [names[position] for position in shown]
     has_nominal = any(schema.columns[position].kind == "nominal" for position in shown)
-    meaning = "Rank correlation" + (" (no sign for nominal features)" if has_nominal else "")
+    meaning = "Rank correlation" + ("\n(no sign for nominal features)" if has_nominal else "")
     ax = draw_matrix(ax, matrix[np.ix_(shown, shown)], labels, labels, meaning, (-1, 1))
     if len(shown) < len(names):
         title = f"The {len(shown)} most correlated of {len(names):,} features"
@@ -103,11 +103,12 @@ def draw_matrix(
     """A labelled colour map, with the numbers written in while there is room for them."""
     down, across = ([plain(name, 28, 1) for name in names] for names in (rows, columns))
     margin = 0.065 * max(map(len, down + across))
-    side = float(np.clip(0.33 * len(columns), 2.8, 5.5) + 0.06 * min(len(columns), _MOST_LABELS))
+    side = float(np.clip(0.33 * len(columns), 3.2, 4.2) + 0.06 * min(len(columns), _MOST_LABELS))
     ax = axes_for(ax, side + margin + 1.4, side + 0.75 * margin + 0.6)
     low, high = limits
-    image = ax.imshow(cells, cmap="RdBu_r" if low < 0 else "Blues", vmin=low, vmax=high)
-    figure_of(ax).colorbar(image, cax=ax.inset_axes((1.03, 0.0, 0.035, 1.0)), label=meaning)
+    colours = "RdBu_r" if low < 0 else "Blues"
+    image = ax.imshow(cells, cmap=colours, vmin=low, vmax=high, aspect="auto")
+    figure_of(ax).colorbar(image, ax=ax, aspect=30, pad=0.02, label=meaning)
     every = -(-len(columns) // _MOST_LABELS)
     size = "small" if len(columns) <= 30 else "x-small"
     ax.set_yticks(range(0, len(down), every), down[::every], fontsize=size)

@@ -34,7 +34,7 @@ def ranked_axes(
     """Axes on which the features ``shown`` stand at 0, 1, 2 and so on, from the top."""
     labels = [plain(names[position]) for position in shown]
     lines = [label.split("\n") for label in labels]
-    line_height = 0.15 + 0.12 * max(map(len, lines))
+    line_height = 0.09 + 0.14 * max(map(len, lines))
     width = 5.6 + 0.075 * max(len(line) for label in lines for line in label)
     ax = axes_for(ax, width, min(1.7 + line_height * len(labels), _TALLEST))
     ax.set_yticks(range(len(labels)), labels, fontsize="small")

@@ -103,7 +103,7 @@ def confidence_interval_plot(
     level = f"{100 * (1 - ci.alpha):g}% " if hasattr(ci, "alpha") else ""
     kind = {"greater": "lower bounds", "less": "upper bounds"}.get(ci["alternative"], "intervals")
     sides = "" if kind == "intervals" else "one-sided "
-    ax.set_xlabel(plain(f"{getattr(ci, 'quantity', 'Score')}, with {sides}{level}{kind}", 60))
+    ax.set_xlabel(f"{plain(getattr(ci, 'quantity', 'Score'), 60)}\nwith {sides}{level}{kind}")
     legend_below(ax)
     return finish(ax, show)
 
@@ -138,7 +138,7 @@ def score_distribution_plot(
     lines = np.arange(len(shown))
     jitter = 0.64 * (np.arange(len(points)) * _GOLDEN_RATIO % 1 - 0.5)
     heights = (lines + jitter[:, None]).ravel()
-    ax.plot(points.ravel(), heights, ".", color=BLUE, alpha=0.4, ms=4, mew=0, label="Rows")
+    ax.scatter(points.ravel(), heights, 6, BLUE, alpha=0.5, linewidths=0, label="Rows")
     ax.plot(scores[shown], lines, "D", color=RED, mec="white", ms=6, label="Importance")
     ax.axvline(0, color=GREY, lw=0.8)
     if extreme := np.abs(points).max():

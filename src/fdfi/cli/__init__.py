@@ -1,0 +1,37 @@
+"""The ``fdfi`` command. Nothing heavy is imported until its arguments have been checked."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from fdfi.cli.console import note, one_line
+from fdfi.cli.parser import parse
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            import_module(f"fdfi.cli.{options.command.replace('-', '_')}").run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+        print(f"fdfi: error: {one_line(error) or 'Out of memory.'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("fdfi: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    note(str(message))

@@ -1,0 +1,109 @@
+"""From the file and the options to features and a target."""
+
+from argparse import Namespace
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from fdfi.cli.console import note
+from fdfi.cli.reading.options import ReadOptions
+from fdfi.cli.reading.source import Source
+from fdfi.core.checks import listing
+from fdfi.importance.inputs import looks_like_identifier
+
+MIN_ROWS = 20
+_MOST_CLASSES = 100
+_FEW_VALUES = 10
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Every row of the file, also those whose target is missing."""
+
+    features: pd.DataFrame
+    target: "pd.Series"
+    is_classification: bool
+
+    def labels(self, rows: np.ndarray) -> np.ndarray:
+        return np.array(self.target.iloc[rows].tolist(), None if self.is_classification else float)
+
+
+def open_source(options: Namespace) -> Source:
+    given = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
+    given["names"] = [name for word in options.names for name in word.split(",") if name]
+    given["skip_lines"] = frozenset(options.skip_lines)
+    source = Source(options.file, ReadOptions(**given))
+    for text in source.notes:
+        note(text)
+    return source
+
+
+def read_dataset(source: Source, options: Namespace, reserved: Collection[str] = ()) -> Dataset:
+    """``reserved`` columns have another role, and are no features."""
+    name = source.find(options.target, "--target")
+    if name in reserved:
+        raise ValueError(f"{name!r} is the target, so it cannot also give clusters or weights.")
+    categorical = source.find_all(options.categorical, "--categorical")
+    excluded = {name, *reserved, *source.find_all(options.drop, "--drop")}
+    chosen = source.find_all(options.features, "--features")
+    target = source.read([name], categorical)[name]
+    features = source.read([n for n in chosen or source.names if n not in excluded], categorical)
+    if (labelled := target.count()) < MIN_ROWS:
+        raise ValueError(f"{name!r} has a value in {labelled} rows, and {MIN_ROWS} are needed.")
+    features = _without_useless(features, named={*chosen, *categorical})
+    if not features.shape[1]:
+        raise ValueError(f"No column is left to predict {name!r} from.")
+    if labelled < len(target):
+        note(f"{name!r} is missing in {len(target) - labelled:,} rows, which are not learnt from.")
+    levels = {n: "category" for n, column in features.items() if column.dtype.kind in "Ob"}
+    return Dataset(features.astype(levels), target, _is_classification(target, options.task))
+
+
+def _without_useless(features: pd.DataFrame, named: Collection[str]) -> pd.DataFrame:
+    """Leave out what cannot be a feature, unless the user named it."""
+    reasons: dict[str, list[str]] = {}
+    for name, column in features.items():
+        if reason := _uselessness(column, is_named=name in named):
+            reasons.setdefault(reason, []).append(str(name))
+    for reason, names in reasons.items():
+        note(f"Left out {listing(names)}: {reason}.")
+    return features.drop(columns=[name for names in reasons.values() for name in names])
+
+
+def _uselessness(column: "pd.Series", is_named: bool) -> str | None:
+    if not column.count():
+        return "no values"
+    if is_named:
+        return None
+    if column.dtype.kind == "O" and looks_like_identifier(column.nunique(), len(column)):
+        return "text that differs in most rows, as identifiers do"
+    counts_rows = column.dtype == np.int64 and column.iloc[0] in (0, 1)
+    if counts_rows and (np.diff(column) == 1).all():
+        return "row numbers (name a column in --features to keep it)"
+    return None
+
+
+def _is_classification(target: "pd.Series", task: str | None) -> bool:
+    name, n_values = target.name, target.nunique()
+    is_numeric = target.dtype.kind in "fiu"
+    if n_values < 2:
+        raise ValueError(f"The target {name!r} has a single value, so there is nothing to predict.")
+    if target.dtype.kind in "mM":
+        raise ValueError(f"The target {name!r} holds dates or times. Convert it to numbers.")
+    if task == "regression" and not is_numeric:
+        raise ValueError(f"--task regression needs numbers, and {name!r} holds categories.")
+    if task == "regression" or (task is None and is_numeric and n_values > 2):
+        if task is None and n_values <= _FEW_VALUES and target.dtype.kind != "f":
+            note(
+                f"{name!r} has {n_values} whole values and is predicted as a number. If they are "
+                "classes, add --task classification."
+            )
+        return False
+    if n_values > min(_MOST_CLASSES, target.count() / 2):
+        raise ValueError(
+            f"The target {name!r} has {n_values:,} different values in {target.count():,} rows, "
+            "too many to be classes."
+        )
+    return True

@@ -1,0 +1,76 @@
+"""``fdfi demo``: the other three commands, on data that need no download."""
+
+from argparse import Namespace
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_breast_cancer, load_diabetes
+
+from fdfi.cli import alternatives, importance, transfer_entropy
+from fdfi.cli.console import wrapped
+from fdfi.cli.parser import parse
+from fdfi.core.files import replacing
+
+_BLOOD_TESTS = (
+    "cholesterol",
+    "ldl",
+    "hdl",
+    "cholesterol_hdl_ratio",
+    "log_triglycerides",
+    "glucose",
+)
+
+
+def run(options: Namespace) -> None:
+    folder = options.output
+    folder.mkdir(parents=True, exist_ok=True)
+    steps = (
+        (
+            "Which measurements predict how diabetes progresses? The data are 442 patients of "
+            "Efron, Hastie, Johnstone and Tibshirani (2004).",
+            ("diabetes", _diabetes, importance.run),
+            "importance --target progression",
+        ),
+        (
+            "What would change one diagnosis? The data are the 569 breast tumours of Wolberg, "
+            "Street and Mangasarian (1995).",
+            ("tumours", _tumours, alternatives.run),
+            "alternatives --target diagnosis --rows 13 --immutable texture",
+        ),
+        (
+            "Does one series predict another? In these generated data, the follower copies the "
+            "leader's state of two steps earlier, a third of the time.",
+            ("series", _series, transfer_entropy.run),
+            "transfer-entropy --source leader --target follower",
+        ),
+    )
+    for number, (question, (name, make_table, command), words) in enumerate(steps, 1):
+        tool, *choices = words.split()
+        with replacing(folder / f"{name}.csv") as scratch:
+            make_table().to_csv(scratch, index=False)
+        for option, ending in (("--output", "csv"), ("--plot", "png"), ("--report", "html")):
+            choices += [option, str(folder / f"{tool}.{ending}")]
+        step = parse([tool, str(folder / f"{name}.csv"), *choices])
+        print(wrapped(f"{number}. {question}"), f"$ {step.command_line}\n", sep="\n\n", flush=True)
+        command(step)
+        print()
+    print(f"Open {folder / 'importance.html'} in a browser, then try a file of your own.")
+
+
+def _diabetes() -> pd.DataFrame:
+    names = {f"s{number}": name for number, name in enumerate(_BLOOD_TESTS, 1)}
+    frame = load_diabetes(as_frame=True, scaled=False).frame
+    return frame.rename(columns={**names, "bp": "blood_pressure", "target": "progression"})
+
+
+def _tumours() -> pd.DataFrame:
+    data = load_breast_cancer(as_frame=True)
+    means = data.data.filter(like="mean ").rename(columns=lambda name: name.removeprefix("mean "))
+    return means.assign(diagnosis=data.target_names[data.target])
+
+
+def _series() -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    leader, own = rng.integers(3, size=(2, 2000))
+    follower = np.where(rng.random(2000) < 1 / 3, np.roll(leader, 2), own)
+    return pd.DataFrame({"leader": leader, "follower": follower})

@@ -1,0 +1,207 @@
+"""From a column of raw cells to numbers, dates, truth values or levels."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdfi.cli.reading.cells import MISSING, YEAR_LAST, is_date, is_placeholder, read_number, tidy
+from fdfi.cli.reading.options import ReadOptions
+from fdfi.core.types import Array
+
+_MARKS = (".", ",")
+_SETTLES_THE_POINT = re.compile(r"-?(?:0|\d{4,})\.\d+|-?\d+\.(?:\d\d?|\d{4,})")
+_STARTS_AS_NUMBER = re.compile(r"[-+<>=~≈≤≥($€£¥ ]*\d")
+_FEW = 4
+_MOST_LEVELS_WITH_DIGITS = 20
+
+
+class RawColumn:
+    """A column's distinct values, each of which is read once."""
+
+    def __init__(self, name: str, cells: Array, lines: Array, options: ReadOptions) -> None:
+        self.name, self._lines, self._options = name, lines, options
+        self._codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        self._values = np.array([tidy(cell) for cell in distinct], dtype=object)
+        markers = MISSING | set(options.missing)
+        self._is_missing = np.array([str(value) in markers for value in self._values])
+
+    def typed(self, file_decimal: Callable[[], str | None]) -> Any:
+        """The column's values. ``file_decimal`` is asked only about numbers such as 1,234."""
+        if self._is_missing.all():
+            return np.full(len(self._codes), np.nan)
+        if self._plain_numbers is not None:
+            return self._as_numbers(self._plain_numbers)
+        words = {str(value).lower() for value in self._values[~self._is_missing]}
+        if words <= {"true", "false"}:
+            truths = [str(value).lower() == "true" for value in self._values]
+            return self._spread(pd.array(truths, "boolean"), self._is_missing, bool)
+        is_a_date = np.array([is_date(value) for value in self._values])
+        if self._holds_mostly(is_a_date):
+            return self._as_dates(is_a_date)
+        mark = max(self._readings, key=lambda mark: np.sum(~np.isnan(self._readings[mark])))
+        if not self._holds_mostly(~np.isnan(self._readings[mark])):
+            self._check_not_numeric()
+            return self.levels()
+        self._check_all(~np.isnan(self._readings[mark]), "numbers")
+        if self._is_ambiguous:
+            mark = file_decimal() or self._refuse_ambiguous()
+        return self._as_numbers(self._readings[mark])
+
+    def levels(self) -> Any:
+        """The column as text."""
+        texts = [str(value) for value in self._values]
+        present = np.array(texts, dtype=object)[~self._is_missing]
+        if all(len(text) > 2 and text[0] == text[-1] == "'" for text in present):
+            texts = [text[1:-1] for text in texts]
+        return np.where(self._is_missing, np.nan, np.array(texts, dtype=object))[self._codes]
+
+    def decimal_mark(self) -> str | None:
+        """The mark that this column's text shows beyond doubt, if it does."""
+        texts = [v for v in self._values[~self._is_blank][:500] if isinstance(v, str)]
+        fitting = [
+            mark for mark in _MARKS if not any(np.isnan(read_number(t, mark)[0]) for t in texts)
+        ]
+        return fitting[0] if len(fitting) == 1 else None
+
+    @cached_property
+    def _plain_numbers(self) -> Array | None:
+        """The numbers of a column that needs no further thought, which most do not."""
+        if self._options.decimal == ",":
+            return None
+        try:
+            numbers = np.where(self._is_missing, np.nan, self._values).astype(float)
+        except ValueError:
+            return None
+        texts = [value for value in self._values[:500] if isinstance(value, str)]
+        if any("_" in text for text in texts):
+            return None
+        if any(map(_SETTLES_THE_POINT.fullmatch, texts)) or not any("." in t for t in texts):
+            return numbers
+        return None
+
+    @cached_property
+    def _is_blank(self) -> Array:
+        return self._is_missing | np.array([is_placeholder(value) for value in self._values])
+
+    @cached_property
+    def _readings(self) -> dict[str, Array]:
+        """The numbers under each decimal mark; NaN also where the unit is not the column's own."""
+        readings = {}
+        counts = np.bincount(self._codes) * ~self._is_blank
+        for mark in self._options.decimal or _MARKS:
+            numbers, units = zip(*(read_number(v, mark) for v in self._values), strict=True)
+            votes: Counter[str] = Counter()
+            for number, unit, count in zip(numbers, units, counts, strict=True):
+                votes[unit] += 0 if np.isnan(number) else count
+            usual = votes.most_common(1)[0][0]
+            fits = np.isin(units, ("", usual)) & ~np.isnan(numbers) & ~self._is_blank
+            is_a_few_words = (
+                usual.isalpha() and fits.sum() <= _FEW and not all(fits | self._is_blank)
+            )
+            if is_a_few_words:  # levels such as "1st" and "2Story"
+                fits &= np.equal(units, "")
+            readings[mark] = np.where(fits, numbers, np.nan)
+        return readings
+
+    @property
+    def _is_ambiguous(self) -> bool:
+        if len(self._readings) == 1:
+            return False
+        point, comma = (numbers[~self._is_blank] for numbers in self._readings.values())
+        return not np.isnan(point + comma).any() and bool((point != comma).any())
+
+    def _holds_mostly(self, fits: Array) -> bool:
+        others = ~fits & ~self._is_blank
+        counts = np.bincount(self._codes)
+        most_cells = counts[fits].sum() > counts[others].sum()
+        return bool(most_cells or fits.sum() > max(_FEW, others.sum()))
+
+    def _check_all(self, fits: Array, kind: str) -> None:
+        if (others := ~fits & ~self._is_blank).any():
+            value, line = self._first(others)
+            raise ValueError(
+                f"Column {self.name!r} holds {kind}, but line {line} has {value!r}. Mend it, "
+                f"read it as missing with --missing {value!r}, or read the column as "
+                f"categories with --categorical {self.name!r}."
+            )
+
+    def _check_not_numeric(self) -> None:
+        """Refuse numbers in a form that was not understood, such as ranges or mixed units."""
+        present = self._values[~self._is_blank]
+        with_digits = [value for value in present if _STARTS_AS_NUMBER.match(str(value))]
+        if len(with_digits) > max(_MOST_LEVELS_WITH_DIGITS, 0.9 * len(present)):
+            raise ValueError(
+                f"Column {self.name!r} looks numeric, but values such as {with_digits[0]!r} and "
+                f"{with_digits[-1]!r} are not plain numbers. Convert it, leave it out, or read "
+                f"it as categories with --categorical {self.name!r}."
+            )
+
+    def _refuse_ambiguous(self) -> str:
+        value, line = self._first((self._readings["."] != self._readings[","]) & ~self._is_blank)
+        raise ValueError(
+            f"In column {self.name!r}, {value!r} on line {line} may have decimals or thousands. "
+            "Name the decimal mark with --decimal point or --decimal comma."
+        )
+
+    def _as_numbers(self, numbers: Array) -> Any:
+        markers = [
+            read_number(text, self._options.decimal or ".") for text in self._options.missing
+        ]
+        gaps = np.isnan(numbers) | np.isin(numbers, [number for number, _ in markers])
+        if (infinite := np.isinf(numbers) & ~gaps).any():
+            value, line = self._first(infinite)
+            raise ValueError(
+                f"Column {self.name!r} has the infinite value {value!r} on line {line}. Mend it, "
+                f"or read it as missing with --missing={value}."
+            )
+        return whole_if_possible(np.where(gaps, np.nan, numbers)[self._codes])
+
+    def _as_dates(self, is_a_date: Array) -> Any:
+        is_a_date = is_a_date & ~self._is_blank
+        texts = pd.Series(np.where(is_a_date, self._values, None), dtype=object)
+        day_first = self._is_day_first(texts.dropna())
+        dates = pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce")
+        self._check_all(dates.notna().to_numpy(), "dates")
+        return dates.dt.tz_localize(None).to_numpy()[self._codes]
+
+    def _is_day_first(self, texts: "pd.Series") -> bool:
+        matches = [match for text in texts if (match := YEAR_LAST.fullmatch(text))]
+        orders = {
+            order
+            for order, month in (("day-first", 3), ("month-first", 1))
+            if all(int(match[month]) <= 12 for match in matches)
+            and self._options.dates in (None, order)
+        }
+        if not matches or len(orders) == 1:
+            return bool(matches) and orders == {"day-first"}
+        problem = "may have the day or the month first" if orders else "do not all fit one order"
+        raise ValueError(
+            f"The dates in column {self.name!r}, such as {matches[0][0]!r}, {problem}. "
+            "Choose --dates day-first or --dates month-first, or write them as 2024-01-31."
+        )
+
+    def _spread(self, values: Any, gaps: Array, plain: type) -> Any:
+        if not gaps.any():
+            return values.to_numpy(plain)[self._codes]
+        values[gaps] = pd.NA
+        return values[self._codes]
+
+    def _first(self, chosen: Array) -> tuple[Any, int]:
+        """The first of the chosen distinct values in the file, and its line."""
+        row = chosen[self._codes].argmax()
+        return self._values[self._codes[row]], int(self._lines[row])
+
+
+def whole_if_possible(numbers: Array) -> Any:
+    """Integers if every number is whole, also around gaps, so that no row gets 2.5 children."""
+    gaps = np.isnan(numbers)
+    present = numbers[~gaps]
+    if not len(present) or np.abs(present).max() > 2**53 or (present % 1).any():
+        return numbers
+    whole = np.where(gaps, 0, numbers).astype(np.int64)
+    return pd.arrays.IntegerArray(whole, gaps) if gaps.any() else whole
