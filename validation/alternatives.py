@@ -1,6 +1,7 @@
 """Coverage, counterfactuals, agreement with calibrated-explanations, and real tables."""
 
 import warnings
+from collections import Counter
 from time import perf_counter
 
 import numpy as np
@@ -262,7 +263,8 @@ def _splits(column, cuts):
 
 
 def _compare_rules(ours, theirs, kind):
-    gaps, absent = {"single": [0.0], "joined": [0.0]}, {"single": 0, "joined": 0}
+    """A single rule that we lack is compared with no change, so it cannot hide a difference."""
+    gaps, matched = [], Counter()
     for explanation, peer in zip(ours, theirs, strict=True):
         numbers = {}
         for rule in reversed(explanation.rules):  # a searched rule comes last, and must not win
@@ -271,17 +273,17 @@ def _compare_rules(ours, theirs, kind):
                 numbers[key] = (rule.weight, rule.weight_low, rule.weight_high)
             else:
                 numbers[key] = (rule.prediction, rule.uncertainty_low, rule.uncertainty_high)
+        no_change = [0.0] if kind == "factual" else explanation.cases.triples[0]
         for key, expected in peer:
-            size = "single" if key.count("(") == 1 else "joined"
-            if key in numbers:
-                gaps[size].append(np.abs(np.subtract(numbers[key], expected)).max())
-            else:
-                absent[size] += 1
+            is_single = key.count("(") == 1
+            matched[is_single, key in numbers] += 1
+            if is_single or key in numbers:
+                found = numbers.get(key, no_change)
+                gaps.append(np.abs(np.subtract(found, expected[: len(found)])).max())
     return {
-        "single rules": len(gaps["single"]) - 1,
-        "conjunctions": len(gaps["joined"]) - 1,
-        "largest difference": max(gaps["single"] + gaps["joined"]),
-        "peer only": f"{absent['single']} + {absent['joined']}",
+        "single rules": matched[True, True] + matched[True, False],
+        "conjunctions": f"{matched[False, True]} of {matched[False, True] + matched[False, False]}",
+        "largest difference": max(gaps),
     }
 
 

@@ -1,7 +1,6 @@
 """The conditions that rules are built from, and the rows that each one applies to."""
 
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
@@ -83,7 +82,7 @@ class Feature:
 
     is_discrete: bool
     ranked: Array
-    distinct: list[float]
+    distinct: Array
     has_missing: bool
     step: float
     storage: type[np.floating] | None
@@ -113,16 +112,18 @@ class Feature:
         """Each bin or level that a row may be in, with the values outside it."""
         gap = [NAN] if self.has_missing else []
         if self.is_discrete:
-            outside = self.distinct
+            outside = self.distinct.tolist()
             moves = [
-                _level(code, _only_from(code), [*(v for v in self.distinct if v != code), *gap])
+                _level(code, _only_from(code), [*(v for v in outside if v != code), *gap])
                 for code in np.unique(self.own[~np.isnan(self.own)]).tolist()
             ]
         else:
-            outside, moves = self._sample(0, len(self.distinct), shares), []
+            outside, moves, ranked = self._sample(0, len(self.ranked), shares), [], self.ranked
             for bottom, top in pairwise([-INF, *cuts, INF]):
-                values = self._sample(0, bisect_left(self.distinct, bottom), shares)
-                values += self._sample(bisect_right(self.distinct, top), len(self.distinct), shares)
+                below = self._sample(0, int(ranked.searchsorted(bottom)), shares)
+                above = self._sample(int(ranked.searchsorted(top, "right")), len(ranked), shares)
+                # Repeating the values of each side gives the two sides equal weight.
+                values = below * max(1, len(above)) + above * max(1, len(below))
                 origin = (bottom, top, NAN, False)
                 moves.append(Move(bottom, top, False, top < INF, *origin, True, values or gap))
         moves.append(_level(NAN, _only_from(None), outside))
@@ -136,7 +137,7 @@ class Feature:
         last = len(self.ranked) - 1
         coarse = {self.ranked.item(round(share * last)) for share in _COARSE}
         # Quantiles of the distinct values reach the tail of a column that is mostly zeros.
-        fine = {self.distinct[round(share * (len(self.distinct) - 1))] for share in _FINE}
+        fine = {self.distinct.item(round(share * (len(self.distinct) - 1))) for share in _FINE}
         if len(coarse) < len(_COARSE):
             coarse |= {min(fine), sorted(fine)[len(fine) // 2], max(fine)}
         fine |= {self.ranked.item(round(share * last)) for share in _FINE}
@@ -177,27 +178,28 @@ class Feature:
         lower = max(lower, self.limit.lowest)
         if self.limit.highest < upper:
             upper, includes_upper = self.limit.highest, True
-        start = (bisect_left if includes_lower else bisect_right)(self.distinct, lower)
-        stop = (bisect_right if includes_upper else bisect_left)(self.distinct, upper)
-        if stop <= start:
-            return []
-        values = self._sample(start, stop, shares if stop > start + 1 else shares[:1])
-        return [Move(lower, upper, includes_lower, includes_upper, *origin, True, values)]
+        start = self.ranked.searchsorted(lower, "left" if includes_lower else "right")
+        stop = self.ranked.searchsorted(upper, "right" if includes_upper else "left")
+        values = self._sample(int(start), int(stop), shares)
+        return (
+            [Move(lower, upper, includes_lower, includes_upper, *origin, True, values)]
+            if values
+            else []
+        )
 
     def _sample(self, start: int, stop: int, shares: Sequence[float]) -> list[float]:
-        """Percentiles of a run of the distinct values, interpolated as NumPy does."""
-        if stop <= start:
-            return []
-        distinct, span, values = self.distinct, stop - 1 - start, []
-        for share in shares:
-            place = share * span
+        """The distinct percentiles of a run of the sorted values, linearly interpolated."""
+        values: list[float] = []
+        for share in shares if stop > start else ():
+            place = share * (stop - 1 - start)
             whole = int(place)
-            value = distinct[start + whole]
+            value = self.ranked.item(start + whole)
             if place > whole:
-                value += (distinct[start + whole + 1] - value) * (place - whole)
+                value += (self.ranked.item(start + whole + 1) - value) * (place - whole)
                 if self.step or self.storage:
                     value = self._valid(value)
-            values.append(value)
+            if value not in values:
+                values.append(value)
         return values
 
     def _valid(self, value: float) -> float:
@@ -207,7 +209,7 @@ class Feature:
     def _level_changes(self, to_missing: bool) -> list[Move]:
         limit, moves = self.limit, []
         targets: list[int | None] = [
-            int(code) for code in self.distinct if limit.lowest <= code <= limit.highest
+            int(code) for code in self.distinct.tolist() if limit.lowest <= code <= limit.highest
         ]
         is_asked_for = limit.targets is not None or limit.transitions is not None
         if self.has_missing and not limit.is_ordinal and (to_missing or is_asked_for):

@@ -49,11 +49,8 @@ class Reference(Record):
         return [values[:count] for values, count in zip(ranked, counts, strict=True)]
 
     @cached_property
-    def distinct_values(self) -> list[list[float]]:
-        return [
-            [*values[:1].tolist(), *values[1:][values[1:] > values[:-1]].tolist()]
-            for values in self.sorted_values
-        ]
+    def distinct_values(self) -> list[Array]:
+        return [np.append(v[:1], v[1:][v[1:] > v[:-1]]) for v in self.sorted_values]
 
     @cached_property
     def distance_weights(self) -> Array:

@@ -3,7 +3,6 @@
 import datetime
 import math
 import operator
-from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
@@ -95,8 +94,8 @@ def _word_bound(
 ) -> tuple[str, str, float]:
     """The shortest form of a bound that no witness and no calibration value can tell from it."""
     column, distinct = context.columns[position], context.reference.distinct_values[position]
-    place = bisect_left(distinct, bound)
-    witnesses = [*witnesses, *distinct[max(0, place - 1) : place + 2]]
+    place = int(distinct.searchsorted(bound))
+    witnesses = [*witnesses, *distinct[max(0, place - 1) : place + 2].tolist()]
     truth = [_COMPARE[sign](value, bound) for value in witnesses]
     for short_sign, short in _shorter(
         column, float(context.reference.steps[position]), sign, bound
