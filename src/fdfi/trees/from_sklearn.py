@@ -133,7 +133,7 @@ def _read_histogram_boosting(estimator: Any) -> NativeTrees:
     start, left = level_tables(len(nodes), [(splits, bits_of(np.concatenate(sets)), rows)])
     known = estimator._preprocessor.named_transformers_["encoder"].categories_
     coders: dict[int, Coder] = {
-        feature: partial(positions_in, [c for c in categories.tolist() if c is not None and c == c])
+        feature: partial(positions_in, [c for c in categories.tolist() if c == c])
         for feature, categories in zip(categorical, known, strict=True)
     }
     return NativeTrees(replace(trees, level_start=start, level_left=left), coders)

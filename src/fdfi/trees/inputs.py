@@ -65,7 +65,7 @@ class Inputs:
             return {i: dtype.categories.tolist() for i, dtype in dtypes if dtype == "category"}
         if container == "numpy":
             return {}
-        import narwhals as nw
+        import narwhals.stable.v2 as nw
 
         return {
             index: series.cat.get_categories().to_list()

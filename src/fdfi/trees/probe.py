@@ -1,12 +1,15 @@
 """Checking an array form against the model's own predictions."""
 
+from typing import Any
+
 import numpy as np
 
 from fdfi.core.columns import Column
 from fdfi.core.model import Model
 from fdfi.core.types import Array
-from fdfi.trees.ensemble import ZERO, LinearModel, TreeEnsemble, UnsupportedModel, apply_link
+from fdfi.trees.ensemble import ZERO, LinearModel, Link, TreeEnsemble, UnsupportedModel, apply_link
 from fdfi.trees.inputs import is_float32
+from fdfi.trees.linear import AdditiveModel
 
 _REAL_ROWS = 16
 _CHANGED_ROWS = 48
@@ -20,14 +23,22 @@ def check_trees(trees: TreeEnsemble, model: Model, codes: Array, precision: floa
     _put_on_thresholds(rows[_REAL_ROWS : _REAL_ROWS + _CHANGED_ROWS], trees, model, rng)
     largest = np.maximum.reduceat(np.abs(trees.value), trees.roots[:-1]).max(axis=1, initial=0)
     size = largest.sum() + np.abs(trees.base).max()
-    _compare(trees, model, rows, precision * size * (16 + np.sqrt(len(largest))))
+    error = precision * size * (16 + np.sqrt(len(largest)))
+    _compare(trees.raw(rows), trees.link, model, rows, error)
 
 
-def check_linear(linear: LinearModel, model: Model, codes: Array, precision: float) -> None:
+def check_linear(
+    form: LinearModel | AdditiveModel, model: Model, codes: Array, weight_dtype: Any
+) -> None:
     rows = _probe_rows(model, codes, np.random.default_rng(0))
-    size = np.abs(linear.terms(rows)).sum(axis=1) + np.abs(linear.offset).sum(axis=0)
-    size = (size + np.abs(linear.base)).max(axis=1, keepdims=True)
-    _compare(linear, model, rows, 64 * precision * size)
+    dtypes = {weight_dtype, *(column.dtype for column in model.schema.columns)}
+    precision = np.finfo(np.float32 if any(map(is_float32, dtypes)) else float).eps
+    terms = form.terms(rows)
+    size = np.abs(terms).sum(axis=1) + np.abs(form.base)
+    if isinstance(form, LinearModel):
+        size += np.abs(form.offset).sum(axis=0)
+    raw = form.base + terms.sum(axis=1)
+    _compare(raw, form.link, model, rows, 64 * precision * size.max())
 
 
 def _probe_rows(model: Model, codes: Array, rng: np.random.Generator) -> Array:
@@ -79,26 +90,16 @@ def _integer_limits(column: Column) -> tuple[float, float]:
     return max(limits.min, -(2.0**53)), min(limits.max, 2.0**53)
 
 
-def linear_precision(model: Model, weights: Array) -> float:
-    """The rounding error of a linear model's own arithmetic."""
-    dtypes = [weights.dtype, *(column.dtype for column in model.schema.columns)]
-    return float(np.finfo(np.float32 if any(map(is_float32, dtypes)) else float).eps)
-
-
-def _compare(
-    form: TreeEnsemble | LinearModel, model: Model, rows: Array, raw_error: Array | float
-) -> None:
+def _compare(raw: Array, link: Link, model: Model, rows: Array, raw_error: float) -> None:
     expected = model.predict(rows).reshape(len(rows), -1)
-    raw = form.raw(rows)
     if raw.shape != expected.shape:
         raise UnsupportedModel(
             f"The model returns {expected.shape[1]} values per row, but its parameters "
             f"describe {raw.shape[1]}."
         )
-    found = apply_link(form.link, raw)
-    if form.link == "identity":
-        allowed = raw_error
-    else:  # the link's own rounding, and its slope
+    found = apply_link(link, raw)
+    allowed: Array | float = raw_error
+    if link != "identity":  # the link's own rounding, and its slope
         allowed = (4 * raw_error + 1e-15) * np.maximum(1, np.abs(expected))
     if not (agrees := np.abs(found - expected) <= allowed).all():
         cell = np.unravel_index(agrees.argmin(), agrees.shape)

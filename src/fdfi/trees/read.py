@@ -10,7 +10,7 @@ from fdfi.trees.classes import check_not_overridden, known_class
 from fdfi.trees.ensemble import LinearModel, TreeEnsemble, UnsupportedModel
 from fdfi.trees.fold import fold_inputs
 from fdfi.trees.inputs import input_features, trace_inputs
-from fdfi.trees.probe import check_linear, check_trees, linear_precision
+from fdfi.trees.probe import check_linear, check_trees
 from fdfi.trees.steps import split_pipeline, trace, trace_unfitted
 
 _READERS: dict[str, ModuleType] = {
@@ -53,13 +53,16 @@ def read_linear(model: Model, codes: Array) -> LinearModel:
     Raises:
         UnsupportedModel: There is no exact form. The message names the cause.
     """
-    steps, estimator = split_pipeline(model.estimator)
-    if not known_class(estimator, "sklearn", linear.CLASSES):
-        raise UnsupportedModel(f"{_describe(estimator)} is not a linear model that can be read.")
-    check_not_overridden(estimator, "sklearn")
-    weights, base, link = linear.read_weights(estimator)
-    form = linear.fold_weights(weights, base, link, trace_inputs(model, steps, codes))
-    check_linear(form, model, codes, linear_precision(model, weights))
+    additive = _read_weights(model, codes)
+    form = linear.fold_weights(additive)
+    check_linear(form, model, codes, additive.weights.dtype)
+    return form
+
+
+def read_additive(model: Model, codes: Array) -> linear.AdditiveModel:
+    """Like `read_linear`, but the form runs the steps, so they may be splines or logarithms."""
+    form = _read_weights(model, codes)
+    check_linear(form, model, codes, form.weights.dtype)
     return form
 
 
@@ -70,24 +73,32 @@ def categorical_inputs(model: Model) -> list[int]:
     The model is not called, so ``Model(estimator.predict, estimator, schema)`` will do, and
     the estimator may be unfitted. The list is empty for models that are not known.
     """
+    found: set[int] = set()
     try:
         steps, estimator = split_pipeline(model.estimator)
         library = _tree_library(estimator)
         if not steps and library is None:
             return []
-        fitted = is_fitted(model.estimator)
-        features = input_features(model)
+        features, fitted = input_features(model), is_fitted(model.estimator)
         for step in steps:
             features = (
                 trace(step, features) if fitted else trace_unfitted(step, features, model.schema)
             )
+            found |= {feature.column for feature in features if feature.shape == "encoded"}
     except UnsupportedModel:
-        return []
-    found = {feature.column for feature in features if feature.shape == "encoded"}
+        library = None  # nothing is known past this step
     if library is not None and features:
         chosen = _READERS[library].categorical_features(estimator, [f.name for f in features])
         found |= {features[index].column for index in chosen if index < len(features)}
     return sorted(column for column in found if not model.schema.columns[column].is_discrete)
+
+
+def _read_weights(model: Model, codes: Array) -> linear.AdditiveModel:
+    steps, estimator = split_pipeline(model.estimator)
+    if not known_class(estimator, "sklearn", linear.CLASSES):
+        raise UnsupportedModel(f"{_describe(estimator)} is not a linear model that can be read.")
+    check_not_overridden(estimator, "sklearn")
+    return linear.read_weights(estimator, trace_inputs(model, steps, codes))
 
 
 def _tree_library(estimator: Any) -> str | None:

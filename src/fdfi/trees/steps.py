@@ -222,6 +222,25 @@ def _bins(step: Any, features: list[Feature]) -> list[Feature]:
     return _repeated(step, features, step.n_bins_, "other")
 
 
+def _splines(step: Any, features: list[Feature]) -> list[Feature]:
+    return _repeated(
+        step, features, [step.n_features_out_ // len(features)] * len(features), "other"
+    )
+
+
+def _polynomials(step: Any, features: list[Feature]) -> list[Feature]:
+    made = []
+    for powers in step.powers_:
+        factors = [features[index] for index in np.flatnonzero(powers)]
+        if len({factor.column for factor in factors}) > 1:
+            raise UnsupportedModel("PolynomialFeatures multiplies different columns.")
+        if not factors:
+            made += _affine(step, features[:1], 0.0, 1.0)
+        else:
+            made.append(factors[0] if powers.sum() == 1 else factors[0].through(step, "other"))
+    return made
+
+
 def _increasing_from(step: Any, features: list[Feature], least: float) -> list[Feature]:
     bounded = [
         replace(f, least=(least - f.offset) / f.slope) if f.shape != "increasing" and f.slope else f
@@ -260,6 +279,8 @@ _TRACERS: dict[str, Callable[[Any, list[Feature]], list[Feature]]] = {
     "QuantileTransformer": _each("increasing"),
     "Binarizer": _each("increasing"),
     "KBinsDiscretizer": _bins,
+    "SplineTransformer": _splines,
+    "PolynomialFeatures": _polynomials,
     "SimpleImputer": _imputer,
     "MissingIndicator": _indicators,
     "OneHotEncoder": lambda s, features: _repeated(s, features, s._n_features_outs, "encoded"),

@@ -1,0 +1,214 @@
+"""KernelExplainer and LinearExplainer beside shap and shapiq, and the time to read a model.
+
+Everything runs on one thread. None of these models was used to choose the method's constants.
+"""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+from benchmarks.harness import SHAPLEY_PEERS, best_time, call_in, print_table
+
+D, BUDGET = 20, 2048
+
+
+def kernel_models():
+    """name: (prediction function, rows, the tree model if there is one)."""
+    from lightgbm import LGBMRegressor
+    from sklearn.datasets import load_breast_cancer, make_friedman1
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.neural_network import MLPClassifier
+    from xgboost import XGBRegressor
+
+    X, y = make_friedman1(1500, D, noise=1.0, random_state=11)
+    y += 8 * (X[:, 5:12].sum(axis=1) > 3.5) * X[:, 12]
+    cancer, is_benign = load_breast_cancer(return_X_y=True)
+    cancer = ((cancer - cancer.mean(axis=0)) / cancer.std(axis=0))[:, :D]
+    network = MLPClassifier(hidden_layer_sizes=(32, 16), max_iter=150, random_state=0)
+    network.fit(cancer, is_benign)
+    ridge = KernelRidge(kernel="rbf", gamma=0.05).fit(cancer[::15], is_benign[::15])
+    cancer = np.random.default_rng(0).permutation(cancer)
+    trees = {
+        "LightGBM": LGBMRegressor(verbose=-1, n_jobs=1),
+        "XGBoost, depth 3": XGBRegressor(max_depth=3, n_jobs=1),
+        "Random forest": RandomForestRegressor(20, max_features=0.5, random_state=0),
+    }
+    return {name: (model.fit(X, y).predict, X, model) for name, model in trees.items()} | {
+        "MLP, probability": (lambda rows: network.predict_proba(rows)[:, 1], cancer, None),
+        "RBF kernel ridge": (ridge.predict, cancer, None),
+    }
+
+
+def ours(predict, background, rows, nsamples=BUDGET):
+    from fdfi import KernelExplainer
+
+    return KernelExplainer(predict, background, nsamples=nsamples, n_jobs=1)(rows)
+
+
+def with_shap(predict, background, rows):
+    import shap
+
+    np.random.seed(0)  # noqa: NPY002 - shap draws from the global generator
+    explainer = shap.KernelExplainer(predict, background)
+    return explainer.shap_values(rows, nsamples=BUDGET, l1_reg=0, silent=True)
+
+
+def with_shapiq(make_approximator, predict, background, rows):
+    def game(row, coalitions):
+        mixed = np.where(np.atleast_2d(coalitions)[:, None], row, background)
+        return predict(mixed.reshape(-1, D)).reshape(len(mixed), -1).mean(axis=1, dtype=float)
+
+    values = []
+    for seed, row in enumerate(rows):
+        found = make_approximator(D, random_state=seed).approximate(BUDGET, partial(game, row))
+        values.append([found[(feature,)] for feature in range(D)])
+    return np.array(values)
+
+
+def accuracy():
+    from shapiq import approximator
+
+    from fdfi import TreeExplainer
+
+    approximators = {
+        "OddSHAP": approximator.OddSHAP,
+        "RegressionMSR": partial(approximator.RegressionMSR, index="SV"),
+        "ProxySHAP": partial(approximator.ProxySHAP, index="SV", max_order=1),
+        "LeverageSHAP": approximator.LeverageSHAP,
+        "PolySHAP": partial(approximator.PolySHAP, max_order=2, pairing_trick=True),
+    }
+    table = []
+    for name, (predict, X, trees) in kernel_models().items():
+        for m in (1, 6) if trees is None else (1, 30):
+            case = predict, X[:m], X[200:205]
+            if trees is None:
+                truth = ours(*case, nsamples=2**D).shap_values
+            else:
+                truth = TreeExplainer(trees, X[:m]).shap_values(X[200:205])
+            result = ours(*case)
+            found = {"fdfi": result.shap_values, "shap": with_shap(*case)}
+            found |= {label: with_shapiq(make, *case) for label, make in approximators.items()}
+            errors = {
+                k: 100 * np.linalg.norm(v - truth) / np.linalg.norm(truth) for k, v in found.items()
+            }
+            best = min(approximators, key=errors.get)
+            covered = np.abs(result.shap_values - truth) <= 1.96 * result.monte_carlo_se + 1e-6
+            table.append(
+                {"Model": name, "Background": m, "fdfi": errors["fdfi"], "shap": errors["shap"]}
+                | {"shapiq's best": errors[best], "Which": best}
+                | {"fdfi / shap": errors["fdfi"] / errors["shap"]}
+                | {
+                    "fdfi / shapiq": errors["fdfi"] / errors[best],
+                    "Covered": f"{covered.mean():.0%}",
+                }
+            )
+    return table
+
+
+def speed():
+    from fdfi.shapley.kernel import _design
+
+    def afresh(*case):
+        _design.cache_clear()  # so that preparing the coalitions is timed too
+        return ours(*case)
+
+    table = []
+    for name, (predict, X, _) in kernel_models().items():
+        for m, n in ((1, 20), (10, 10), (100, 3)):
+            case = predict, X[:m], X[200 : 200 + n]
+            mine, theirs = (best_time(partial(f, *case), 3, 1.0)[0] for f in (afresh, with_shap))
+            table.append(
+                {"Model": name, "Background": m, "Rows": n}
+                | {"fdfi (s)": mine, "shap (s)": theirs, "Speed-up": theirs / mine}
+            )
+    return table
+
+
+def linear():
+    import pandas as pd
+    import polars as pl
+    import shap
+    from sklearn.linear_model import Ridge
+
+    from fdfi import LinearExplainer
+
+    def mine(model, X):
+        return LinearExplainer(model, X)(X)
+
+    def theirs(model, X):
+        X = X.to_numpy() if isinstance(X, pl.DataFrame) else X
+        return shap.LinearExplainer(model, shap.maskers.Independent(X, max_samples=len(X)))(X)
+
+    table = []
+    for n, d in ((1_000, 20), (100_000, 50)):
+        X = np.random.default_rng(0).normal(size=(n, d))
+        frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(d)])
+        for kind, data in (("NumPy", X), ("pandas", frame), ("Polars", pl.from_pandas(frame))):
+            model = Ridge().fit(data, X.sum(axis=1))
+            own, peer = (best_time(partial(f, model, data), 7, 1.0)[0] for f in (mine, theirs))
+            table.append(
+                {"Table": f"{n:,} x {d}, {kind}", "fdfi (ms)": 1e3 * own, "shap (ms)": 1e3 * peer}
+                | {"Speed-up": peer / own}
+            )
+    return table
+
+
+def reading():
+    from catboost import CatBoostRegressor
+    from lightgbm import LGBMRegressor
+    from sklearn.datasets import make_friedman1
+    from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from xgboost import XGBRegressor
+
+    from fdfi.core.model import adapt_model
+    from fdfi.core.table import read_table
+    from fdfi.trees.read import read_linear, read_trees
+
+    X, y = make_friedman1(2000, D, noise=1.0, random_state=0)
+    schema, codes = read_table(X)
+    models = {
+        "Random forest, full depth": RandomForestRegressor(max_features=4, random_state=0),
+        "HistGradientBoosting": HistGradientBoostingRegressor(),
+        "XGBoost": XGBRegressor(n_jobs=1),
+        "LightGBM": LGBMRegressor(verbose=-1, n_jobs=1),
+        "CatBoost": CatBoostRegressor(100, verbose=0, allow_writing_files=False, thread_count=1),
+        "Scaler and XGBoost": make_pipeline(StandardScaler(), XGBRegressor(n_jobs=1)),
+        "Scaler and Ridge": make_pipeline(StandardScaler(), Ridge()),
+    }
+    table = []
+    for name, estimator in models.items():
+        model = adapt_model(estimator.fit(X, y), schema, codes)
+        read = read_linear if "Ridge" in name else read_trees
+        table.append({"Model": name, "Time (ms)": 1e3 * best_time(partial(read, model, codes))[0]})
+    return table
+
+
+PARTS = {
+    "accuracy": "KernelExplainer: relative error in percent",
+    "speed": "KernelExplainer: time",
+    "linear": "LinearExplainer: time",
+    "reading": "Reading and checking a model of 100 trees",
+}
+
+
+def measure(part):
+    # Imported first, so that their thread pools are limited too.
+    import lightgbm  # noqa: F401
+    import sklearn.ensemble  # noqa: F401
+    import xgboost  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    warnings.simplefilter("ignore")
+    with threadpool_limits(1):
+        return globals()[part]()
+
+
+def run(options):
+    for part, title in PARTS.items():
+        if options.only in part:
+            print_table(title, call_in(SHAPLEY_PEERS, measure, part))

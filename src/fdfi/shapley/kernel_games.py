@@ -1,0 +1,63 @@
+"""The worth of coalitions, from as few calls of the model as memory allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fdfi.core.model import Model
+from fdfi.core.parallel import row_blocks
+from fdfi.core.types import Array
+
+#: Table cells in one call of the model.
+CALL_CELLS = 1_000_000
+_FEWEST_ROWS_PER_CALL = 2048
+
+
+@dataclass(frozen=True)
+class Game:
+    """Members of a coalition keep the row's codes, and the rest take each background row's."""
+
+    row: Array
+    background: Array
+    coalitions: Array  # (coalitions, players) bool
+    player_of_column: Array
+
+
+def evaluate(model: Model, games: Sequence[Game]) -> list[Array]:
+    """For each game, the mean prediction under each coalition: (coalitions, outputs)."""
+    n_columns = len(model.schema)
+    capacity = max(_FEWEST_ROWS_PER_CALL, CALL_CELLS // n_columns)
+    worths = [np.zeros((len(game.coalitions), model.n_outputs)) for game in games]
+    buffer = np.empty((capacity, n_columns))
+    for call in _calls(games, worths, capacity):
+        ends = np.cumsum([len(part.background) * len(part.coalitions) for part, _ in call])
+        for (part, _), cells in zip(call, np.split(buffer[: ends[-1]], ends[:-1]), strict=True):
+            members = part.coalitions.take(part.player_of_column, axis=1)
+            mixed = cells.reshape(len(part.coalitions), len(part.background), n_columns)
+            mixed[:] = np.where(members[:, None], part.row, part.background)
+        predictions = model.predict(buffer[: ends[-1]])
+        for (part, sums), values in zip(call, np.split(predictions, ends[:-1]), strict=True):
+            sums += values.reshape(len(sums), len(part.background), -1).sum(axis=1)
+    return [sums / len(game.background) for game, sums in zip(games, worths, strict=True)]
+
+
+def _calls(
+    games: Sequence[Game], worths: list[Array], capacity: int
+) -> Iterator[list[tuple[Game, Array]]]:
+    """Cut large games and gather small ones. Each part comes with the sums that it adds to."""
+    call: list[tuple[Game, Array]] = []
+    n_rows = 0
+    for game, sums in zip(games, worths, strict=True):
+        for rows in row_blocks(len(game.background), capacity):
+            background = game.background[rows]
+            for some in row_blocks(len(game.coalitions), capacity // len(background)):
+                size = len(background) * (some.stop - some.start)
+                if n_rows + size > capacity:
+                    yield call
+                    call, n_rows = [], 0
+                part = replace(game, background=background, coalitions=game.coalitions[some])
+                call.append((part, sums[some]))
+                n_rows += size
+    if call:
+        yield call

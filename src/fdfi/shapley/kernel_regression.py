@@ -1,0 +1,114 @@
+"""Shapley values from sampled pairs of coalitions, by regression with three-way terms.
+
+Only the odd part of a game, half the difference between a coalition and its complement, carries
+Shapley values. That removes all two-way interactions. The three-way products of signs that
+explain most of what is left join the regression; each splits evenly among its three players.
+"""
+
+from functools import cache
+from itertools import combinations
+
+import numpy as np
+
+from fdfi.core.types import Array
+from fdfi.shapley.kernel_design import PairedDesign
+
+#: A term must lower the residual sum of squares by this many residual variances.
+_ENTRY_THRESHOLD = 8.0
+#: Among few pairs, some term always fits by chance, which would hide error. This many degrees
+#: of freedom double the threshold, and fewer raise it further.
+_FEW_PAIRS = 400
+_MOST_ROUNDS = 4
+_SCREENED_PLAYERS = 20
+_INTERACTION_WEIGHT = 10.0
+_CANDIDATES_PER_ROUND = 48
+#: A round that leaves more than this share of the residual sum of squares is the last.
+_STALLED = 0.8
+_NEGLIGIBLE = 1e-24
+
+
+def regress(design: PairedDesign, odd: Array, total: float) -> tuple[Array, Array]:
+    """The Shapley values of the fitted game, and what it leaves of ``odd``.
+
+    Args:
+        odd: Half the difference in worth between each coalition and its complement.
+        total: The worth of all players less that of none. The values add up to it.
+    """
+    n_players, n_pairs = design.signs.shape
+    # What the fit has yet to explain, then the fit's Shapley values with their signs reversed.
+    rest = np.concatenate([odd * design.root_weight, np.zeros(n_players)])
+    negligible = _NEGLIGIBLE * (rest @ rest)
+    rest -= total * design.even_split
+    basis = design.linear_basis
+    rest -= basis[:, :n_pairs] @ rest[:n_pairs] @ basis
+    room = (n_pairs - n_players) // 4
+    for _ in range(_MOST_ROUNDS):
+        if room <= 0 or (unexplained := rest[:n_pairs] @ rest[:n_pairs]) <= negligible:
+            break
+        terms = _candidates(design, rest)
+        terms -= terms[:, :n_pairs] @ basis[:, :n_pairs].T @ basis
+        added = _select(terms, rest[:n_pairs], n_pairs - len(basis), room, negligible)
+        rest -= added[:, :n_pairs] @ rest[:n_pairs] @ added
+        basis, room = np.concatenate([basis, added]), room - len(added)
+        if rest[:n_pairs] @ rest[:n_pairs] > _STALLED * unexplained:
+            break
+    return -rest[n_pairs:], rest[:n_pairs] / design.root_weight
+
+
+@cache
+def _triples(n_players: int) -> tuple[Array, Array, Array]:
+    """All triples, all pairs, and each triple's place in a table of pairs by players."""
+    triples = np.array(list(combinations(range(n_players), 3)))
+    pairs, pair_of_triple = np.unique(triples[:, :2], axis=0, return_inverse=True)
+    return triples, pairs, pair_of_triple.ravel() * n_players + triples[:, 2]
+
+
+def _leading_players(design: PairedDesign, rest: Array) -> Array:
+    """Those with a large value, or whose own pair the fit misses, which shows interactions."""
+    n_players, n_pairs = design.signs.shape
+    if n_players <= _SCREENED_PLAYERS:
+        return np.arange(n_players)
+    missed = rest[:n_players] @ design.coalitions[:n_players] / design.root_weight[0]
+    scores = np.abs(rest[n_pairs:]) + _INTERACTION_WEIGHT * np.abs(missed - np.median(missed))
+    return np.argsort(-scores, kind="stable")[:_SCREENED_PLAYERS]
+
+
+def _candidates(design: PairedDesign, rest: Array) -> Array:
+    """The three-way terms that are most correlated with the residuals."""
+    n_players, n_pairs = design.signs.shape
+    leading = _leading_players(design, rest)
+    triples, pairs, places = _triples(len(leading))
+    signs, weighted = design.signs[leading].astype(np.float32), rest[:n_pairs] * design.root_weight
+    weighted = (weighted / np.abs(weighted).max()).astype(np.float32)
+    products = (signs[pairs[:, 0]] * signs[pairs[:, 1]]) @ (signs * weighted).T
+    best = np.argsort(-np.abs(products.ravel()[places]))[:_CANDIDATES_PER_ROUND]
+    first, second, third = triples[best].T
+    terms = np.zeros((len(best), n_pairs + n_players))
+    terms[:, :n_pairs] = signs[first] * signs[second] * signs[third] * (design.root_weight / 2)
+    np.put_along_axis(terms[:, n_pairs:], leading[triples[best]], 1 / 3, axis=1)
+    terms -= design.even_split
+    return terms
+
+
+def _select(terms: Array, residuals: Array, n_free: int, room: int, negligible: float) -> Array:
+    """Forward selection. Returns orthonormal functions that span the chosen terms."""
+    values = terms[:, : len(residuals)]
+    gram, products, unexplained = values @ values.T, values @ residuals, residuals @ residuals
+    norms = gram.diagonal().copy()
+    dependent = 1e-6 * norms.max() + 1e-12
+    threshold = _ENTRY_THRESHOLD * (1 + _FEW_PAIRS / n_free)
+    factor, chosen = np.empty_like(gram), []
+    for step in range(min(room, len(terms))):
+        norms[norms <= dependent] = np.inf
+        gains = products**2 / norms
+        best = gains.argmax()
+        if gains[best] <= max(threshold * unexplained / (n_free - step), negligible):
+            break
+        length = np.sqrt(norms[best])
+        factor[step] = (gram[best] - factor[:step, best] @ factor[:step]) / length
+        products -= factor[step] * (products[best] / length)
+        norms -= factor[step] ** 2
+        chosen.append(best)
+        if (unexplained := unexplained - gains[best]) <= 1e-12 * (residuals @ residuals):
+            break
+    return np.linalg.inv(factor[: len(chosen), chosen].T) @ terms[chosen]
