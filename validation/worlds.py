@@ -160,10 +160,11 @@ def _gapped_table(u):
     return table
 
 
-def _gapped_world(effect_of_gap, correlation):
-    """Column 2 has gaps, which may matter to the model and depend on column 0."""
-    matrix = block_diag(equicorrelated(2, 0.6), np.eye(5))
-    matrix[5, :2] = matrix[:2, 5] = correlation * np.array([1, 0.6])
+def _gapped_world(effect_of_gap, on_gap, on_value=0.0):
+    """Column 2 has gaps, which may matter to the model and, like its values, depend on column 0."""
+    loadings = np.array([1, 0.6, on_value, 0, 0, on_gap, 0])
+    matrix = np.outer(loadings, loadings)
+    np.fill_diagonal(matrix, 1)
     return World(
         matrix,
         lambda u: 1.5 * u[:, 0] + np.where(u[:, 5] > 0.7, effect_of_gap, u[:, 2]),
@@ -189,6 +190,7 @@ MIXED = {
     ),
     "uninformative gaps": _gapped_world(0.0, 0.0),
     "informative gaps": _gapped_world(2.5, 0.5),
+    "gaps at random, given a correlate": _gapped_world(1.0, 0.5, 0.6),
     "clusters of 5": World(**_THRESHOLDED, cluster_size=5, n_background=600, n_explained=400),
     "weights": World(**_THRESHOLDED, tilt=0.5, n_background=600, n_explained=300),
 }

@@ -35,6 +35,7 @@ def read_data(
         raise ValueError(f"data has {len(schema):,} columns; the limit is {MAX_COLUMNS:,}.")
     estimator = estimator_behind(model)
     as_levels = [] if estimator is None else categorical_inputs(Model(model, estimator, schema))
+    as_levels += [j for j, column in enumerate(schema.columns) if _is_flag(column, codes[:, j])]
     if not as_levels and not any(column.is_discrete for column in schema.columns):
         return schema, codes
 
@@ -79,6 +80,14 @@ def make_background(
 
 def looks_like_identifier(n_levels: int, n_rows: int) -> bool:
     return n_levels > max(_MOST_LEVELS_OF_A_SMALL_TABLE, n_rows / 2)
+
+
+def _is_flag(column: Column, codes: Array) -> bool:
+    """Whether an integer column has two values, and so is a boolean in all but name."""
+    if column.kind != "integer":
+        return False
+    low, high = np.fmin.reduce(codes), np.fmax.reduce(codes)
+    return low < high and not ((low < codes) & (codes < high)).any()
 
 
 def _check_not_identifier(column: Column, n_rows: int) -> None:

@@ -14,6 +14,7 @@ from fdfi.transport.jackknife import Sensitivity
 
 _SHRINK = 0.8
 _BINS = 32
+_LEAST_SPREAD = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Sweep:
         mean = total / (steps.shape[1] + 1)
         products = np.einsum("nsk,nsko->nok", steps, self.shifts)
         products -= mean[:, None] * self.shifts.sum(axis=1).swapaxes(1, 2)
-        slopes = products * ((self.power > 0) / np.maximum(squares - mean * total, 1e-300))[:, None]
+        # Where draws barely differ, as for a rare level, a jump would pass for a vast slope.
+        spread = np.maximum(squares - mean * total, _LEAST_SPREAD * (steps.shape[1] - 1) + 1e-9)
+        slopes = products * ((self.power > 0) / spread)[:, None]
         linear = (slopes**2).sum(axis=1) * squares / steps.shape[1]
         return slopes, bool(np.abs(linear - self.power).sum() <= 1e-6 * self.power.sum())
 
@@ -165,6 +168,7 @@ class Response:
             slopes.reshape(flat),
             np.repeat(weights, slopes.shape[1]),
         )
+        positions = np.clip(positions, -4, 4)  # the lemma is for normal latents
         return turning, _significant_products(power * positions, positions, weights) / 2
 
     def _pool_changes(self, transport: Transport) -> Array:

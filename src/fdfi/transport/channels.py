@@ -75,7 +75,7 @@ class Channels:
     def bounds(self, codes: Array, state: Array, channel: int) -> tuple[Array, Array]:
         """The interval of states that each row's value allows, given its typical state."""
         margin, point = self.margins[channel], state[:, channel]
-        if isinstance(margin, Levels) and margin.is_hidden:
+        if isinstance(margin, Levels):
             return margin.bounds(self.observed(codes, channel))
         return np.where(np.isnan(point), -np.inf, point), np.where(np.isnan(point), np.inf, point)
 
@@ -149,11 +149,21 @@ def _fit_margin(column: Column, codes: Array, weights: Array, normal_scores: boo
         if column.has_missing and is_unordered(column):
             bin_codes = np.append(bin_codes, np.nan)
         return Levels.fit(codes, weights, bin_codes)
-    if not (column.step or normal_scores):
-        return Numeric()
     present = ~np.isnan(codes)
     codes = codes[present]
     low, high = (codes.min(), codes.max()) if len(codes) else (0.0, 0.0)
-    if normal_scores and low < high:
+    if low < high and (normal_scores or _has_spike(codes, low, high)):
         return NormalScores.fit(codes, weights[present], column.step)
-    return Numeric(column.step, low, high)
+    return Numeric(column.step, low, high) if column.step else Numeric()
+
+
+def _has_spike(codes: Array, low: float, high: float) -> bool:
+    """Whether most rows share one of several values, such as zero capital gains.
+
+    On a linear margin the slightest move would take all those rows off that value.
+    """
+    middle = np.partition(codes, len(codes) // 2)[len(codes) // 2]
+    return (
+        2 * np.count_nonzero(codes == middle) > len(codes)
+        and ((low < codes) & (codes < high)).any()
+    )

@@ -52,6 +52,14 @@ class EntropicTransport(GaussianTransport):
     def directions(self, latents: slice = slice(None)) -> Array:
         return self.slope * super().directions(latents)
 
+    def signs(self) -> Array:
+        """(columns, columns): -1 where a column falls as another column's latent rises, else 1."""
+        count, variables = len(self.owners), self.variables
+        if not len(self.root):
+            return np.ones((count, count))
+        slopes = self.directions()[:count, variables.source[:count]] * variables.scale[:count]
+        return np.where(slopes < 0, -1.0, 1.0)
+
     def _forward(self, whitened: Array, rng: np.random.Generator) -> Array:
         noise = self._noise * rng.standard_normal(whitened.shape) if self._noise else 0.0
         return self.shrinkage * whitened + noise

@@ -10,19 +10,17 @@ from fdfi.core.types import Array
 from fdfi.transport.base import Background, Encoding, Lines, Transport
 from fdfi.transport.blocks import correlation_blocks, members
 from fdfi.transport.channels import Channels
+from fdfi.transport.correlation import fit_correlation
 from fdfi.transport.jackknife import Jackknife
-from fdfi.transport.margins import Levels, Margin
 from fdfi.transport.variables import BlockFinder, Variables
 
-_ROWS_PER_VARIABLE = 3
 _NULL_EIGENVALUE = 1e-9
 
 
 class GaussianTransport(Transport):
     """Latents Z = X L⁻¹ for standardised X, where L is the root of its correlation matrix.
 
-    Discrete and missing values are hidden Gaussians. A block with few rows for its size is
-    shrunk instead, and its levels are rounded.
+    Discrete and missing values are hidden Gaussians, which encoding draws.
 
     Attributes:
         variables: How the table's columns become standardised variables.
@@ -40,43 +38,16 @@ class GaussianTransport(Transport):
     ) -> None:
         self.background = background
         variables = Variables.fit(Channels.fit(background, normal_scores), background)
-        variables, self.blocks = variables.find_blocks(background, find_blocks)
-        is_wide = np.bincount(self.blocks) * _ROWS_PER_VARIABLE > background.effective_rows
-        self.variables = _round_levels(variables, is_wide[self.blocks], background)
-        self._fit_correlation(is_wide, rng)
+        variables, blocks = variables.find_blocks(background, find_blocks)
+        fit = fit_correlation(variables, blocks, background)
+        self.variables, self.blocks, self.correlation = fit.variables, fit.blocks, fit.correlation
+        self.jackknife = Jackknife(
+            fit.observed, background, fit.correlation, fit.blocks, fit.response, variables.may_hide
+        )
         self._take_root()
         self.owners = self.variables.owners
         self.shares = self.owners @ self.root**2
         self.background_latents = self.whiten(background.codes, rng).latents
-
-    def _fit_correlation(self, is_wide: Array, rng: np.random.Generator) -> None:
-        background, variables = self.background, self.variables
-        state = variables.located
-        observed = variables.standard(state)
-        self.correlation = background.products(observed) * (self.blocks[:, None] == self.blocks)
-        reliability = _reliability(variables, state, background)
-        response = 1 / reliability
-        mean, spread = np.zeros(len(reliability)), 1 / reliability
-        for block, wide in zip(members(self.blocks), is_wide, strict=True):
-            if len(block) == 1:
-                continue
-            square = np.ix_(block, block)
-            if wide:
-                kept = 1 - _ledoit_wolf(observed[:, block], self.correlation[square], background)
-                self.correlation[square] *= kept
-                response[block] = np.sqrt(kept)
-            elif censored := variables.censored(background.codes, state, block):
-                units = np.outer(spread[block], spread[block])
-                guess = np.clip(self.correlation[square] * units, -1, 1) * units
-                mean[block], covariance = censored.fit(guess, background, rng)
-                spread[block] = np.sqrt(np.diagonal(covariance))
-                self.correlation[square] = covariance / np.outer(spread[block], spread[block])
-        np.fill_diagonal(self.correlation, 1.0)
-        if variables.may_hide.any():
-            self.variables = variables.rescaled(mean, spread)
-        self.jackknife = Jackknife(
-            observed, background, self.correlation, self.blocks, response, variables.may_hide
-        )
 
     def _take_root(self) -> None:
         count = len(self.blocks)
@@ -144,36 +115,3 @@ class GaussianTransport(Transport):
             self.variables, channels=self.variables.channels.covering(codes)
         )
         return widened
-
-
-def _round_levels(variables: Variables, in_wide_block: Array, background: Background) -> Variables:
-    rounded: dict[int, Margin] = {
-        channel: margin.rounded()
-        for channel, margin in enumerate(variables.channels.margins)
-        if isinstance(margin, Levels)
-        and variables.source[channel] >= 0
-        and in_wide_block[variables.source[channel]]
-    }
-    return variables.with_margins(rounded, background)
-
-
-def _reliability(variables: Variables, state: Array, background: Background) -> Array:
-    """The correlation between each variable and what is observed of it."""
-    reliability = np.ones(len(variables.leaders))
-    for variable in np.flatnonzero(variables.may_hide):
-        channel = variables.leaders[variable]
-        margin = variables.channels.margins[channel]
-        if isinstance(margin, Levels) and margin.is_hidden:
-            reliability[variable] = abs(variables.scale[channel])
-        else:
-            reliability[variable] = np.sqrt(background.mean(~np.isnan(state[:, channel])))
-    return reliability
-
-
-def _ledoit_wolf(values: Array, correlation: Array, background: Background) -> float:
-    """The share by which to shrink correlations (Ledoit and Wolf 2004, off the diagonal)."""
-    squares = values**2
-    signal = (correlation**2).sum() - len(correlation)
-    fourth = background.mean(squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1))
-    noise = (fourth - signal) / background.effective_rows
-    return float(np.clip(noise / max(signal, 1e-12), 0.01, 1.0))

@@ -17,6 +17,7 @@ from fdfi.transport.blocks import members
 _MOST_UNBLOCKED_VARIABLES = 200
 _CELLS_AT_ONCE = 2**21
 _HIDDEN_INFLATION = 1.15
+_SINGULAR_RIDGE, _HIDDEN_RIDGE = 0.02, 0.2
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ class Jackknife:
 
     Attributes:
         observed: (rows, K) the standardised background, as far as it is observed.
-        response: Each fitted correlation moves by this factor, for either variable, times the
-            change in the observed one.
+        response: (K, K) the change in each fitted correlation per change in the observed one.
         is_hidden: Variables for which that relation is only approximate.
     """
 
@@ -84,7 +84,13 @@ class Jackknife:
     def _replicate(self, blocks: Array, sensitivity: Sensitivity) -> Array:
         """Changes (M, 2, groups, blocks, size) when each of these sets of variables is refitted."""
         first, second = square = (blocks[:, :, None], blocks[:, None, :])
-        fitted, response = self.correlation[square], self.response[first] * self.response[second]
+        fitted, response = self.correlation[square], self.response[square]
+        # Without a ridge, the slightest change would undo an exact collinearity, and the linear
+        # response of hidden variables would overshoot where their estimates are in fact bounded.
+        least = np.linalg.eigvalsh(fitted)[:, :1, None]
+        is_rough = self.is_hidden[blocks].any(axis=1)[:, None, None]
+        ridge = np.where(is_rough, _HIDDEN_RIDGE, _SINGULAR_RIDGE * (least < 1e-6))
+        fitted = fitted + np.maximum(ridge - np.abs(least), 0) * np.eye(blocks.shape[1])
         spectrum, root, inverse = _roots(fitted, 0.0)
         values, weights = self.observed[:, blocks].swapaxes(0, 1), self.background.weights
         total = _moments(values, weights)
@@ -103,10 +109,9 @@ class Jackknife:
             delta = inverse @ (scale[..., None] * new_root)
             undo = new_inverse @ (root / scale[..., None])
             change = _score_changes(delta, _dot_rows(undo, undo), blocks, sensitivity)
-            shares = new_root**2
-            shares /= shares.sum(axis=-2, keepdims=True)
+            shares = _shares(new_root)
             scores = sensitivity.scores[:, None, blocks]
-            credit = shares @ (scores + change)[..., None] - root**2 @ scores[..., None]
+            credit = shares @ (scores + change)[..., None] - _shares(root) @ scores[..., None]
             changes[:, 0, batch], changes[:, 1, batch] = credit[..., 0], change
         return changes
 
@@ -121,6 +126,11 @@ def _score_changes(delta: Array, variance: Array, blocks: Array, sensitivity: Se
     change += np.einsum("gblk,mblk->mgbk", delta, sensitivity.turning[:, first, second])
     change += np.einsum("gbkl,mbkl->mgbk", delta, sensitivity.mixing[:, first, second])
     return change * sensitivity.curvature[:, None, blocks]
+
+
+def _shares(root: Array) -> Array:
+    squares = root**2
+    return squares / squares.sum(axis=-2, keepdims=True)
 
 
 def _dot_rows(first: Array, second: Array) -> Array:

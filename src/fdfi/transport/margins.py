@@ -124,13 +124,11 @@ class Levels:
         codes: Each bin's code, in order. NaN where missing counts as a level.
         cuts: The boundaries between bins.
         points: The mean state in each bin.
-        is_hidden: Whether a level reveals only its bin; otherwise the state is its point.
     """
 
     codes: Array
     cuts: Array
     points: Array
-    is_hidden: bool = True
     is_identity = False
 
     @classmethod
@@ -159,10 +157,6 @@ class Levels:
 
     def values(self, state: Array) -> Array:
         return self.codes[np.searchsorted(self.cuts, state)]
-
-    def rounded(self) -> Self:
-        """The same levels, each at its point, with a state decoded to the nearest one."""
-        return replace(self, cuts=(self.points[1:] + self.points[:-1]) / 2, is_hidden=False)
 
 
 Margin = Numeric | NormalScores | Levels

@@ -63,6 +63,16 @@ class Variables:
         np.add.at(owners, (self.channels.columns[live], self.source[live]), 1.0)
         return owners / owners.sum(axis=0)
 
+    @cached_property
+    def tied(self) -> Array:
+        """Pairs that must share a block: a value and its missingness."""
+        tied = np.eye(len(self.leaders), dtype=bool)
+        for column, flag in self.channels.flag_of.items():
+            value, missing = self.source[column], self.source[flag]
+            if min(value, missing) >= 0:
+                tied[value, missing] = tied[missing, value] = True
+        return tied
+
     def standard(self, state: Array) -> Array:
         """The variables at these states, and zero where a state is missing."""
         values = (state[:, self.leaders] - self.centre[self.leaders]) / self.scale[self.leaders]
@@ -111,19 +121,14 @@ class Variables:
             self._indicators(channel, background) if self._is_free(channel, background) else column
             for channel, column in zip(self.leaders, standard.T[:, :, None], strict=True)
         ]
-        tied = np.eye(len(bases), dtype=bool)
-        for column, flag in self.channels.flag_of.items():
-            value, missing = self.source[column], self.source[flag]
-            if min(value, missing) >= 0:
-                tied[value, missing] = tied[missing, value] = True
-        labels = finder(bases, tied, background)
+        labels = finder(bases, self.tied, background)
         reordered: dict[int, Margin] = {}
         for block in members(labels):
             for variable, margin in self._ordered_levels(block, bases, background).items():
                 reordered |= dict.fromkeys(np.flatnonzero(self.source == variable).tolist(), margin)
-        return self.with_margins(reordered, background), labels
+        return self._with_margins(reordered, background), labels
 
-    def with_margins(self, changed: dict[int, Margin], background: Background) -> Self:
+    def _with_margins(self, changed: dict[int, Margin], background: Background) -> Self:
         if not changed:
             return self
         channels = self.channels.with_margins(changed)
@@ -137,7 +142,7 @@ class Variables:
 
     def _may_hide(self, channel: int) -> bool:
         margin = self.channels.margins[channel]
-        return channel in self.channels.flag_of or (isinstance(margin, Levels) and margin.is_hidden)
+        return channel in self.channels.flag_of or isinstance(margin, Levels)
 
     def _levels(self, channel: int) -> Levels:
         margin = self.channels.margins[channel]

@@ -1,0 +1,190 @@
+"""The correlation matrix of variables that may be binned, missing, or too many for the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from fdfi.core.types import Array
+from fdfi.transport.base import Background
+from fdfi.transport.blocks import components, members
+from fdfi.transport.margins import Levels
+from fdfi.transport.polychoric import polychoric
+from fdfi.transport.variables import Variables
+
+_ROWS_PER_VARIABLE = 3
+_ROWS_PER_DISCRETE_VARIABLE = 5
+# Below this conditional variance, a Gibbs sampler would hardly move.
+_LEAST_VARIANCE = 0.02
+_MENDING_ROUNDS = 15
+
+
+@dataclass(frozen=True)
+class CorrelationFit:
+    """``correlation`` is zero between ``blocks``. See `Jackknife` for the last two."""
+
+    variables: Variables
+    blocks: Array
+    correlation: Array
+    observed: Array
+    response: Array
+
+
+def fit_correlation(variables: Variables, blocks: Array, background: Background) -> CorrelationFit:
+    observed = variables.standard(variables.located)
+    margins = [variables.channels.margins[channel] for channel in variables.leaders]
+    is_binned = np.array([isinstance(margin, Levels) for margin in margins], dtype=bool)
+    is_missing = np.isnan(variables.located[:, variables.leaders])
+    products = background.products(observed)
+    blocks = _split_discrete_blocks(blocks, products, is_binned, variables.tied, background)
+
+    # A binned variable shows only this much of its Gaussian's standard deviation.
+    shown = np.where(is_binned, np.abs(variables.scale[variables.leaders]), 1.0)
+    mean, spread = np.zeros(len(blocks)), 1 / shown
+    reliability = shown * np.sqrt(1 - background.mean(is_missing))
+    response = 1 / np.outer(reliability, reliability)
+    correlation = np.eye(len(blocks))
+    for block in members(blocks):
+        square, fitted = np.ix_(block, block), products[np.ix_(block, block)]
+        if is_missing[:, block].any():
+            mean[block], covariance = _moments_with_gaps(
+                observed[:, block], is_missing[:, block], variables.tied[square], background
+            )
+            deviation = np.sqrt(np.diagonal(covariance))
+            fitted = covariance / np.outer(deviation, deviation)
+            spread[block] = np.where(is_binned[block], 1 / shown[block], deviation)
+            shown[block] *= np.where(is_binned[block], deviation, 1)
+        if len(block) == 1:
+            continue
+        hidden = fitted / np.outer(shown[block], shown[block])
+        binned, known = is_binned[block], ~variables.may_hide[block]
+        if binned.any() and known.any():
+            trust = _polyserial_trust(
+                observed[:, block], fitted, binned, known, shown[block], background
+            )
+            hidden[np.ix_(binned, ~binned)] *= trust[:, None]
+            hidden[np.ix_(~binned, binned)] *= trust
+        if binned.sum() > 1:
+            levels = [margin for v in block if isinstance(margin := margins[v], Levels)]
+            scales = np.sign(variables.scale[variables.leaders[block]]) * shown[block]
+            hidden[np.ix_(binned, binned)], response[np.ix_(block[binned], block[binned])] = (
+                polychoric(
+                    fitted[np.ix_(binned, binned)],
+                    levels,
+                    scales[binned],
+                    background.effective_rows,
+                )
+            )
+        if len(block) * _ROWS_PER_VARIABLE > background.effective_rows:
+            kept = 1 - _ledoit_wolf(observed[:, block], products[square], background)
+            hidden *= kept
+            response[square] *= kept
+        np.fill_diagonal(hidden, 1)
+        correlation[square] = _mended(hidden, fitted, variables.may_hide[block])
+    if variables.may_hide.any():
+        variables = variables.rescaled(mean * ~is_binned, spread)
+    return CorrelationFit(variables, blocks, correlation, observed, response)
+
+
+def _split_discrete_blocks(
+    blocks: Array, correlation: Array, is_binned: Array, tied: Array, background: Background
+) -> Array:
+    """Cut a large, mostly discrete block at its weakest links.
+
+    Shrinking it instead would erase the strong correlations between rare levels.
+    """
+    most = max(2, background.effective_rows / _ROWS_PER_DISCRETE_VARIABLE)
+    blocks = blocks.copy()
+    for block in members(blocks):
+        if len(block) <= most or is_binned[block].mean() <= 0.5:
+            continue
+        square = np.ix_(block, block)
+        labels, strength = components(tied[square]), np.triu(np.abs(correlation[square]), 1)
+        sizes = np.bincount(labels)
+        first, second = np.nonzero(strength > 3 / np.sqrt(background.effective_rows))
+        for edge in np.argsort(-strength[first, second].round(9), kind="stable"):
+            kept, merged = labels[first[edge]], labels[second[edge]]
+            if kept != merged and sizes[kept] + sizes[merged] <= most:
+                labels[labels == merged] = kept
+                sizes[kept] += sizes[merged]
+        blocks[block] = blocks.max() + 1 + labels
+    return np.unique(blocks, return_inverse=True)[1]
+
+
+def _moments_with_gaps(
+    values: Array, is_missing: Array, tied: Array, background: Background
+) -> tuple[Array, Array]:
+    """The mean and covariance, if values are missing at random given the rest of their block."""
+    filled, unexplained = values.copy(), np.zeros(values.shape[1])
+    padded = np.column_stack([values, np.ones(len(values))]) * np.sqrt(background.weights)[:, None]
+    total = padded.T @ padded
+    for variable in np.flatnonzero(is_missing.any(axis=0)):
+        gaps, others = is_missing[:, variable], np.append(~tied[variable], True)
+        moments = total - padded[gaps].T @ padded[gaps]
+        # One row's worth of ridge per predictor keeps a mostly missing column from overfitting.
+        ridge = np.diag(np.append(np.full(others.sum() - 1, others.sum() - 1.0), 0))
+        slopes = np.linalg.solve(moments[np.ix_(others, others)] + ridge, moments[others, variable])
+        filled[gaps, variable] = values[np.ix_(gaps, others[:-1])] @ slopes[:-1] + slopes[-1]
+        residual = moments[variable, variable] - slopes @ moments[others, variable]
+        unexplained[variable] = residual / moments[-1, -1] * background.mean(gaps)
+    mean = background.mean(filled)
+    return mean, background.products(filled - mean) + np.diag(unexplained)
+
+
+def _polyserial_trust(
+    values: Array,
+    correlation: Array,
+    binned: Array,
+    known: Array,
+    shown: Array,
+    background: Background,
+) -> Array:
+    """The factor on each binned variable's correlations with continuous ones: 1 if Gaussian.
+
+    A rare level that goes with outliers would imply a correlation far above one. The ranks of
+    the level's linear predictor give an estimate that outliers cannot inflate.
+    """
+    square = correlation[np.ix_(known, known)] + 1e-9 * np.eye(known.sum())
+    index = values[:, known] @ np.linalg.solve(square, correlation[np.ix_(known, binned)])
+    order = np.argsort(index.round(9), axis=0, kind="stable")
+    mass = background.weights[order] / len(values)
+    scores = np.empty_like(index)
+    np.put_along_axis(scores, order, ndtri(np.cumsum(mass, axis=0) - mass / 2), axis=0)
+    by_ranks = background.mean(values[:, binned] * scores) * background.mean(index * scores)
+    explained = np.maximum(background.mean(index**2), 1e-12)
+    trust = np.minimum(
+        by_ranks / explained / background.mean(scores**2), shown[binned] / np.sqrt(explained)
+    )
+    return np.clip(trust, 0, 1)
+
+
+def _mended(estimates: Array, observed: Array, is_hidden: Array) -> Array:
+    """The pairwise estimates, changed until the hidden variables have variance given the rest.
+
+    Pairs that are strongly correlated as ``observed`` are pulled back towards their estimates
+    between the changes, so that the weak and noisy ones give way.
+    """
+    if not is_hidden.any():
+        return estimates
+    hidden, cross = np.ix_(is_hidden, is_hidden), estimates[np.ix_(is_hidden, ~is_hidden)]
+    known = estimates[np.ix_(~is_hidden, ~is_hidden)]
+    explained = cross @ np.linalg.solve(known + 1e-10 * np.eye(len(known)), cross.T)
+    target = mended = estimates[hidden]
+    trust = np.minimum(2 * np.abs(observed[hidden]), 1) ** 2
+    for _ in range(_MENDING_ROUNDS):
+        values, vectors = np.linalg.eigh(mended + trust * (target - mended) - explained)
+        mended = (vectors * np.maximum(values, _LEAST_VARIANCE)) @ vectors.T + explained
+        if values[0] >= _LEAST_VARIANCE:
+            break
+    estimates[hidden] = mended
+    deviation = np.sqrt(np.diagonal(estimates))
+    return estimates / np.outer(deviation, deviation)
+
+
+def _ledoit_wolf(values: Array, correlation: Array, background: Background) -> float:
+    """The share by which to shrink correlations (Ledoit and Wolf 2004, off the diagonal)."""
+    squares = values**2
+    signal = (correlation**2).sum() - len(correlation)
+    fourth = background.mean(squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1))
+    noise = (fourth - signal) / background.effective_rows
+    return float(np.clip(noise / max(signal, 1e-12), 0.01, 1.0))
