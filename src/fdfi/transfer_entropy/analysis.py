@@ -24,7 +24,7 @@ from fdfi.transfer_entropy.surrogates import (
 
 ESTIMATORS = ("discrete", "gaussian", "ksg")
 _DEFAULT_NEIGHBORS = 4
-_NANOSECONDS_WORTH_THREADS = 4e6
+_NANOSECONDS_WORTH_THREADS = 8e6
 
 
 def prepare(

@@ -178,7 +178,7 @@ def _gaussian_local_nats(basis: list[Array], before: Array, windows: Array) -> A
 
 
 class KsgEstimator(ContinuousEstimator):
-    """Algorithm 1 of Kraskov, Stögbauer and Grassberger, in Frenzel and Pompe's conditional form."""
+    """Algorithm 1 of Kraskov, Stögbauer and Grassberger, in its conditional form."""
 
     cost = 1000.0
 

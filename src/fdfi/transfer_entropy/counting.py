@@ -12,11 +12,33 @@ negative ones.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fdfi.core.jit import kernel
 from fdfi.core.types import Array
+
+
+class Versions(NamedTuple):
+    """The versions of the source to score: each surrogate, and then the observed series.
+
+    Attributes:
+        paired: Whether a surrogate can lack rows. The last window code then means "absent", and
+            each surrogate is followed by the observed series without those rows, whose scores
+            cancel.
+        usable: Which windows belong to a usable row.
+        n_shared: Receives the number of rows that each pair has.
+    """
+
+    windows: Array
+    n_windows: int
+    paired: bool
+    usable: Array
+    bounds: Array
+    donors: Array
+    shifts: Array
+    n_shared: Array
 
 
 @kernel()
@@ -96,21 +118,21 @@ def look_up_cells(
 
 
 @kernel()
-def _table_score(table: Array, n_next: int, n_windows: int, n_log_n: Array) -> int:
-    score = np.uint64(0)
-    for first in range(0, len(table) - n_windows, n_next * n_windows):
-        for window in range(first, first + n_windows):
-            total = np.uint64(0)
-            for state in range(n_next):
-                count = table[np.uint64(window + state * n_windows)]
-                total += count
-                score += n_log_n[count]
-            score -= n_log_n[total]
-    return score  # type: ignore[return-value]
+def keep_usable(by_outcome: Array, usable: Array, windows: Array, lag: int, kept: Array) -> int:
+    """Copy the time, context and next state of each usable row, and add its window."""
+    n_rows = np.uint64(0)
+    for row in range(by_outcome.shape[1]):
+        t = by_outcome[0, row]
+        if usable[t]:
+            for field in range(3):
+                kept[field, n_rows] = by_outcome[field, row]
+            kept[3, n_rows] = windows[np.uint64(t - lag)]
+            n_rows += np.uint64(1)
+    return int(n_rows)
 
 
 @kernel()
-def sorted_plan(contexts: Array, following: Array, positions: Array, plan: Array) -> int:
+def sorted_plan(times: Array, contexts: Array, following: Array, lag: int, plan: Array) -> int:
     """For rows sorted by outcome, list each window's position and where its groups begin.
 
     A context with only one next state scores zero whatever the source, so it is left out.
@@ -125,97 +147,87 @@ def sorted_plan(contexts: Array, following: Array, positions: Array, plan: Array
             for row in range(start, stop):
                 if row > start and following[row] != following[row - 1]:
                     outcome_start = kept
-                plan[3 * kept] = positions[row]
-                plan[3 * kept + 1] = context_start
-                plan[3 * kept + 2] = outcome_start
+                plan[kept, 0] = times[row] - lag
+                plan[kept, 1] = context_start
+                plan[kept, 2] = outcome_start
                 kept += 1
         start = stop
-    return 3 * kept
+    return kept
 
 
 @kernel()
-def _sorted_score(plan: Array, windows: Array, marks: Array, gains: Array) -> int:
-    """A window's mark is its group's first row plus its count there, so none needs resetting."""
-    for cell in range(len(marks)):
-        marks[cell] = 0
-    score, one = np.uint64(0), np.uint64(1)
-    for row in range(len(plan) // 3):
-        at = np.uint64(3 * row)
-        window = np.uint64(2) * windows[plan[at]]
-        context_start, outcome_start = plan[at + one], plan[at + one + one]
-        in_context = max(marks[window], context_start)
-        in_outcome = max(marks[window + one], outcome_start)
-        marks[window] = in_context + one
-        marks[window + one] = in_outcome + one
-        score += gains[in_outcome - outcome_start] - gains[in_context - context_start]
-    return score  # type: ignore[return-value]
+def _make_version(versions: Versions, index: int, version: Array) -> None:
+    windows, n_windows, paired, usable, bounds, donors, shifts, n_shared = versions
+    surrogate, absent = index // 2 if paired else index, n_windows - 1
+    if surrogate == len(shifts):
+        for t in range(len(windows)):
+            version[t] = windows[t]
+        return
+    place(windows, bounds, donors[surrogate % len(donors)], shifts[surrogate], absent, version)
+    if paired and index % 2:
+        shared = 0
+        for t in range(len(usable)):
+            there = version[t] != absent
+            version[t] = windows[t] if there else np.uint32(absent)
+            shared += there & usable[t]
+        n_shared[surrogate] = shared
 
 
 @kernel()
-def _score(
-    plan: Array, windows: Array, table: Array, n_next: int, n_windows: int, terms: Array
-) -> int:
-    if n_next == 0:
-        return _sorted_score(plan, windows, table, terms)
-    count_cells(plan, windows, table)
-    return _table_score(table, n_next, n_windows, terms)
-
-
-@kernel()
-def surrogate_excess(
-    plan: Array,
-    table: Array,
-    n_next: int,
-    terms: Array,
-    windows: Array,
-    n_windows: int,
-    paired: bool,
-    usable: Array,
-    bounds: Array,
-    donors: Array,
-    shifts: Array,
-    excess: Array,
-    n_shared: Array,
+def table_scores(
+    offsets: Array, n_contexts: int, n_next: int, n_log_n: Array, versions: Versions, scores: Array
 ) -> None:
-    """Each surrogate's score less the observed one.
+    version, n_windows = np.empty(len(versions.windows), np.uint32), versions.n_windows
+    table = np.empty((n_contexts * n_next + 1) * n_windows, np.uint32)
+    for index in range(len(scores)):
+        _make_version(versions, index, version)
+        count_cells(offsets, version, table)
+        score = np.uint64(0)
+        for context in range(n_contexts):
+            for window in range(n_windows):
+                total = np.uint64(0)
+                for state in range(n_next):
+                    count = table[np.uint64((context * n_next + state) * n_windows + window)]
+                    total += count
+                    score += n_log_n[count]
+                score -= n_log_n[total]
+        scores[index] = score
 
-    Args:
-        plan: Table offsets, with ``terms`` holding f(c); or, when ``n_next`` is 0, a sorted
-            plan, with ``terms`` holding f(c + 1) − f(c).
-        paired: Whether a surrogate can lack rows. The last window code then means "absent",
-            the observed series loses the same rows, and their scores there cancel.
-        usable: Which windows belong to a usable row.
-        n_shared: Receives the number of rows compared, when ``paired``.
+
+@kernel()
+def sorted_scores(plan: Array, gains: Array, versions: Versions, scores: Array) -> None:
+    """Score rows group by group, with ``gains`` holding f(c + 1) − f(c).
+
+    A window's mark is its group's first row plus its count there, so a new group needs no reset.
     """
-    absent = n_windows - 1
-    moved = np.empty(len(windows), np.uint32)
-    matched = np.empty(len(windows) if paired else 0, np.uint32)
-    observed = _score(plan, windows, table, n_next, n_windows, terms)
-    for index in range(len(shifts)):
-        place(windows, bounds, donors[index % len(donors)], shifts[index], absent, moved)
-        if paired:
-            shared = 0
-            for t in range(len(usable)):
-                there = moved[t] != absent
-                matched[t] = windows[t] if there else np.uint32(absent)
-                shared += there & usable[t]
-            n_shared[index] = shared
-            observed = _score(plan, matched, table, n_next, n_windows, terms)
-        excess[index] = np.int64(_score(plan, moved, table, n_next, n_windows, terms) - observed)
+    version = np.empty(len(versions.windows), np.uint32)
+    marks, one = np.empty((versions.n_windows, 2), np.uint32), np.uint32(1)
+    for index in range(len(scores)):
+        _make_version(versions, index, version)
+        for window in range(len(marks)):
+            marks[window, 0] = marks[window, 1] = 0
+        score = np.uint64(0)
+        for row in range(len(plan)):
+            seen, context_start, outcome_start = version[plan[row, 0]], plan[row, 1], plan[row, 2]
+            in_context = max(marks[seen, 0], context_start)
+            in_outcome = max(marks[seen, 1], outcome_start)
+            marks[seen, 0], marks[seen, 1] = in_context + one, in_outcome + one
+            score += gains[in_outcome - outcome_start] - gains[in_context - context_start]
+        scores[index] = score
 
 
 @kernel()
 def describe_cells(
     contexts: Array, following: Array, windows: Array, weights: Array, tallies: Array, ratios: Array
-) -> tuple[int, int, int, int, int]:
+) -> tuple[int, ...]:
     """Fill in p(next | context, window) / p(next | context) for weighted rows sorted by outcome.
 
     Returns:
-        The numbers of contexts, of joint histories (a context and a window) and of those seen
-        once, and the least and greatest count of a joint history.
+        The numbers of rows, of contexts, of joint histories (a context and a window) and of
+        those seen once, and the least and greatest count of a joint history.
     """
     in_context, in_outcome = tallies[0], tallies[1]
-    n_contexts = n_joint = n_single = most = start = 0
+    n_rows = n_contexts = n_joint = n_single = most = start = 0
     least = 1 << 62
     while start < len(contexts):
         stop, context_total = start, 0
@@ -242,6 +254,7 @@ def describe_cells(
             n_joint += count > 0
             n_single += count == 1
             least, most = min(least, count if count else least), max(most, count)
+        n_rows += context_total
         n_contexts += 1
         start = stop
-    return n_contexts, n_joint, n_single, least, most
+    return n_rows, n_contexts, n_joint, n_single, least, most

@@ -1,7 +1,7 @@
 """The plug-in estimator for series of states."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -48,16 +48,18 @@ class Transitions:
 
     @cached_property
     def by_outcome(self) -> Array:
+        """Every time, with its context and next state, sorted by those two.
+
+        Distant times alternate, so that counting a persistent run does not wait on one counter.
+        """
+        n_samples = len(self.contexts.codes)
+        times = np.arange(-(-n_samples // 8) * 8).reshape(8, -1).T.ravel()
+        times = times[times < n_samples]
         keys = self.contexts.codes.astype(np.int64) * self.following.size + self.following.codes
-        return np.argsort(keys.astype(np.uint16) if self.n_outcomes <= 2**16 else keys, stable=True)
-
-
-class Plan(NamedTuple):
-    """How surrogates are counted; see `counting.surrogate_excess`."""
-
-    entries: Array
-    table_size: int
-    n_next: int
+        # NumPy sorts 16-bit keys in linear time.
+        keys = keys.astype(np.uint16) if self.n_outcomes <= 2**16 else keys
+        times = times[np.argsort(keys[times], stable=True)]
+        return np.array([times, self.contexts.codes[times], self.following.codes[times]], np.uint32)
 
 
 class DiscreteEstimator(Estimator):
@@ -98,12 +100,17 @@ class DiscreteEstimator(Estimator):
             codes, absent = windows
             codes = codes if complete is None else np.where(complete, codes, np.uint32(absent))
             windows = Labels(codes, absent + 1)
-        fits = transitions.n_outcomes * windows.size <= min(len(usable) // 2, _LARGEST_TABLE)
+        fits = transitions.n_outcomes * windows.size <= min(len(usable), _LARGEST_TABLE)
         count = _count_in_table if fits else _count_sorted
         observed, plan = count(transitions, windows, usable, lag, with_local)
         if surrogates is None:
             return observed
-        compare = partial(self._compare, plan, windows, paired, usable[lag:], observed.n_rows)
+        if fits:
+            sizes = (transitions.contexts.size, transitions.following.size)
+            score = partial(counting.table_scores, plan, *sizes, self._n_log_n)
+        else:
+            score = partial(counting.sorted_scores, plan, self._gains)
+        compare = partial(self._compare, score, windows, paired, usable[lag:], observed.n_rows)
         return compare_in_blocks(observed, compare, surrogates, n_jobs)
 
     def _transitions_for(self, history: int) -> Transitions:
@@ -126,36 +133,25 @@ class DiscreteEstimator(Estimator):
 
     def _compare(
         self,
-        plan: Plan,
+        score: Callable[[counting.Versions, Array], None],
         windows: Labels,
         paired: bool,
         usable: Array,
         n_rows: int,
         surrogates: Surrogates,
     ) -> tuple[Array, Array]:
-        excess = np.empty(len(surrogates.shifts), np.int64)
-        n_shared = np.full(len(excess), n_rows)
-        counting.surrogate_excess(
-            plan.entries,
-            np.empty(plan.table_size, np.uint32),
-            plan.n_next,
-            self._n_log_n if plan.n_next else self._gains,
-            windows.codes,
-            windows.size,
-            paired,
-            usable,
-            self.recording.trials.bounds,
-            surrogates.donors,
-            surrogates.shifts,
-            excess,
-            n_shared,
-        )
-        return excess / (self._scale * np.maximum(n_shared, 1)), n_shared
+        shifts, donors, _ = surrogates
+        n_shared, bounds = np.full(len(shifts), n_rows), self.recording.trials.bounds
+        scores = np.empty(2 * len(shifts) if paired else len(shifts) + 1, np.uint64)
+        score(counting.Versions(*windows, paired, usable, bounds, donors, shifts, n_shared), scores)
+        excess = scores[::2] - scores[1::2] if paired else scores[:-1] - scores[-1]
+        divisor = np.maximum(n_shared, 1) if paired else n_rows
+        return excess.view(np.int64) / (self._scale * divisor), n_shared
 
 
 def _count_in_table(
     transitions: Transitions, windows: Labels, usable: Array, lag: int, with_local: bool
-) -> tuple[Evaluation, Plan]:
+) -> tuple[Evaluation, Array]:
     n_cells, n_next = transitions.n_outcomes * windows.size, transitions.following.size
     offsets = np.empty(len(usable) - lag, np.uint32)
     counting.table_offsets(transitions.outcomes[lag:], usable[lag:], windows.size, n_cells, offsets)
@@ -170,31 +166,32 @@ def _count_in_table(
         by_cell[cells] = local
         counting.look_up_cells(offsets, windows.codes, usable[lag:], by_cell, by_row)
         observed = observed._replace(local=by_row)
-    return observed, Plan(offsets, len(table), n_next)
+    return observed, offsets
 
 
 def _count_sorted(
     transitions: Transitions, windows: Labels, usable: Array, lag: int, with_local: bool
-) -> tuple[Evaluation, Plan]:
-    times = transitions.by_outcome[usable[transitions.by_outcome]]
-    contexts, following = transitions.contexts.codes[times], transitions.following.codes[times]
-    positions = times - lag
-    seen = Labels(windows.codes[positions], windows.size)
-    observed, local = _describe(contexts, following, seen, np.ones(len(times), np.uint32))
+) -> tuple[Evaluation, Array]:
+    kept = np.empty((4, len(usable)), np.uint32)
+    n_rows = counting.keep_usable(transitions.by_outcome, usable, windows.codes, lag, kept)
+    times, contexts, following, seen = (kept[field, :n_rows] for field in range(4))
+    weights = np.ones(n_rows, np.uint32)
+    observed, local = _describe(contexts, following, Labels(seen, windows.size), weights)
     if with_local:
         by_time = np.empty(len(usable))
         by_time[times] = local
         observed = observed._replace(local=by_time[usable])
-    entries = np.empty(3 * len(times), np.uint32)
-    n_entries = counting.sorted_plan(contexts, following, positions, entries)
-    return observed, Plan(entries[:n_entries], 2 * windows.size, 0)
+    plan = np.empty((n_rows, 3), np.uint32)
+    return observed, plan[: counting.sorted_plan(times, contexts, following, lag, plan)]
 
 
 def _describe(
     contexts: Array, following: Array, windows: Labels, weights: Array
 ) -> tuple[Evaluation, Array]:
     ratios, tallies = np.empty(len(weights)), np.zeros((2, windows.size), np.int64)
-    support = counting.describe_cells(contexts, following, windows.codes, weights, tallies, ratios)
-    local, n_rows = np.log2(ratios, out=ratios), int(weights.sum())
+    n_rows, *support = counting.describe_cells(
+        contexts, following, windows.codes, weights, tallies, ratios
+    )
+    local = np.log2(ratios, out=ratios)
     bits = max(0.0, float((local * weights).sum()) / n_rows)
     return Evaluation(bits, n_rows, Support(*support)), local

@@ -125,11 +125,8 @@ def _evaluate_grid(
     n_evaluations = math.prod(map(len, grid.values())) * (n_surrogates + 1)
     check_memory(48.0 * n_evaluations, "The surrogate values", "Use fewer surrogates.")
     cost = max(estimator.cost for estimator in estimators.values())
-    n_jobs = jobs_for(n_jobs, cost * n_samples * n_evaluations)
-    evaluate, check = (
-        partial(_evaluate, estimators, surrogates, n_jobs),
-        partial(_check, estimators),
-    )
+    n_jobs, check = jobs_for(n_jobs, cost * n_samples * n_evaluations), partial(_check, estimators)
+    evaluate = partial(_evaluate, estimators, surrogates, n_jobs)
     return run_grid(evaluate, grid, check=check, n_jobs=n_jobs, progress="Specifications")
 
 
@@ -137,7 +134,7 @@ def _split(
     estimators: dict[str, Estimator], specification: Specification
 ) -> tuple[Estimator, Embedding]:
     name = specification.get("estimator") or next(iter(estimators))
-    return estimators[name], Embedding(*(specification[field] for field in Embedding._fields))
+    return estimators[name], Embedding(*map(specification.__getitem__, Embedding._fields))
 
 
 def _check(estimators: dict[str, Estimator], specification: Specification) -> None:

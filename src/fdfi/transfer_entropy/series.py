@@ -31,9 +31,9 @@ class Samples(NamedTuple):
 
 def is_series(value: Any) -> bool:
     """Whether a value holds samples. Strings and tuples inside a series are states."""
-    return isinstance(value, list | range) or (
-        hasattr(value, "__array__") and hasattr(value, "__len__") and not np.isscalar(value)
-    )
+    if isinstance(value, list | range):
+        return True
+    return hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0
 
 
 def read_samples(series: Any, name: str) -> Samples:
