@@ -5,8 +5,8 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
-from typing import Any
 
 from fdfi.cli.console import note, one_line
 from fdfi.cli.parser import parse
@@ -19,7 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            once = cache(note)  # each fold would repeat the same warning
+            warnings.showwarning = lambda message, *_, **__: once(_explained(str(message)))
             import_module(f"fdfi.cli.{options.command.replace('-', '_')}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -33,5 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    note(str(message))
+def _explained(warning: str) -> str:
+    if "missing from font" in warning:
+        return "The plot's font lacks some characters. The plots in --report can show them."
+    return warning

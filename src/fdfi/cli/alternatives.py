@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fdfi.alternatives.explainer import CalibratedExplainer
-from fdfi.alternatives.explanations import Explanations
+from fdfi.alternatives.explanations import Explanation, Explanations
 from fdfi.cli.console import note, wrapped
 from fdfi.cli.dataset import MIN_ROWS, Dataset, open_source, read_dataset
 from fdfi.cli.models import make_model
@@ -18,8 +18,10 @@ from fdfi.core.types import Array
 from fdfi.importance.assembly import fit_summary
 from fdfi.inference.estimate import Design
 from fdfi.report.page import Page
+from fdfi.result import format_table
 
 _NARRATED_ROWS = 20
+_PRINTED_RULES = 10
 
 
 def run(options: Namespace) -> None:
@@ -52,6 +54,8 @@ def run(options: Namespace) -> None:
         f"Predicting {data.target.name} with a {options.model} model, fitted on {len(train):,} "
         f"rows and calibrated on {len(calibrate):,} others. {_fit(model, data, calibrate)}"
     )
+    if options.keep:
+        heading += f" Only {' and '.join(options.keep)} rules are kept."
     written = write_outputs(
         options,
         rules,
@@ -59,10 +63,19 @@ def run(options: Namespace) -> None:
         lambda: _page(rules, heading, data),
         lambda: rules.plot(show=False)[0],
     )
-    stories = [wrapped(f"Row {each.row}. {each.to_narrative()}") for each in rules[:_NARRATED_ROWS]]
+    stories = [_story(each, options) for each in rules[:_NARRATED_ROWS]]
     if len(rules) > _NARRATED_ROWS:
         stories.append(f"... and {len(rules) - _NARRATED_ROWS:,} more rows; see --output.")
     print(wrapped(heading), *stories, *written, sep="\n\n")
+
+
+def _story(rules: Explanation, options: Namespace) -> str:
+    """Plain sentences on all of a row's rules, or a table of those that were asked for."""
+    if not options.keep:
+        return wrapped(f"Row {rules.row}. {rules.to_narrative()}")
+    table = format_table(rules[:_PRINTED_RULES]._printed_frame())
+    rest = f"\n... and {len(rules) - _PRINTED_RULES:,} more; see --output."
+    return f"{wrapped(rules._heading())}\n{table}{rest if len(rules) > _PRINTED_RULES else ''}"
 
 
 def _constraints(source: Source, data: Dataset, options: Namespace) -> dict[str, Any]:

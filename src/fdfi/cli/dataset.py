@@ -27,7 +27,11 @@ class Dataset:
     is_classification: bool
 
     def labels(self, rows: np.ndarray) -> np.ndarray:
-        return np.array(self.target.iloc[rows].tolist(), None if self.is_classification else float)
+        labels = np.array(
+            self.target.iloc[rows].tolist(), None if self.is_classification else float
+        )
+        is_fractional_class = self.is_classification and labels.dtype.kind == "f"
+        return labels.astype(str) if is_fractional_class else labels
 
 
 def open_source(options: Namespace) -> Source:
@@ -56,7 +60,8 @@ def read_dataset(source: Source, options: Namespace, reserved: Collection[str] =
     if not features.shape[1]:
         raise ValueError(f"No column is left to predict {name!r} from.")
     if labelled < len(target):
-        note(f"{name!r} is missing in {len(target) - labelled:,} rows, which are not learnt from.")
+        gaps = f"{len(target) - labelled:,} of {len(target):,} rows"
+        note(f"{name!r} is missing in {gaps}, which are not learnt from.")
     levels = {n: "category" for n, column in features.items() if column.dtype.kind in "Ob"}
     return Dataset(features.astype(levels), target, _is_classification(target, options.task))
 

@@ -27,9 +27,10 @@ def run(options: Namespace) -> None:
     steps = (
         (
             "Which measurements predict how diabetes progresses? The data are 442 patients of "
-            "Efron, Hastie, Johnstone and Tibshirani (2004).",
+            "Efron, Hastie, Johnstone and Tibshirani (2004). LDL is left out, since it follows "
+            "almost exactly from three of the other blood values.",
             ("diabetes", _diabetes, importance.run),
-            "importance --target progression",
+            "importance --target progression --drop ldl",
         ),
         (
             "What would change one diagnosis? The data are the 569 breast tumours of Wolberg, "

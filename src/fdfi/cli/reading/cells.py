@@ -52,6 +52,10 @@ def is_placeholder(cell: Any) -> bool:
     return isinstance(cell, str) and (cell in MISSING or bool(_NO_NUMBER.fullmatch(cell)))
 
 
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit) or re.fullmatch(_CURRENCY, f"{unit} "))
+
+
 def is_date(cell: Any) -> bool:
     return isinstance(cell, str) and bool(YEAR_LAST.fullmatch(cell) or _DATE.fullmatch(cell))
 

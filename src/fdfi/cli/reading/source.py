@@ -34,6 +34,8 @@ class Source:
         suffix = path.suffix.lower()
         if not path.exists():
             raise FileNotFoundError(f"There is no file {path}.")
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder, not a file.")
         if suffix in _FOREIGN:
             raise ValueError(f"{suffix} files cannot be read. Save it as CSV, xlsx or Parquet.")
         if options.sheet is not None and suffix not in _WORKBOOKS:

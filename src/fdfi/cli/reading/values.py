@@ -9,13 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fdfi.cli.reading.cells import MISSING, YEAR_LAST, is_date, is_placeholder, read_number, tidy
+from fdfi.cli.reading.cells import (
+    MISSING,
+    YEAR_LAST,
+    is_currency,
+    is_date,
+    is_placeholder,
+    read_number,
+    tidy,
+)
 from fdfi.cli.reading.options import ReadOptions
 from fdfi.core.types import Array
 
 _MARKS = (".", ",")
 _SETTLES_THE_POINT = re.compile(r"-?(?:0|\d{4,})\.\d+|-?\d+\.(?:\d\d?|\d{4,})")
 _STARTS_AS_NUMBER = re.compile(r"[-+<>=~≈≤≥($€£¥ ]*\d")
+_SINGLE_QUOTED = re.compile(r"^'([^']+)'$")
 _FEW = 4
 _MOST_LEVELS_WITH_DIGITS = 20
 
@@ -38,8 +47,9 @@ class RawColumn:
             return self._as_numbers(self._plain_numbers)
         words = {str(value).lower() for value in self._values[~self._is_missing]}
         if words <= {"true", "false"}:
-            truths = [str(value).lower() == "true" for value in self._values]
-            return self._spread(pd.array(truths, "boolean"), self._is_missing, bool)
+            truths = np.array([str(value).lower() == "true" for value in self._values])[self._codes]
+            gaps = self._is_missing[self._codes]
+            return pd.arrays.BooleanArray(truths, gaps) if gaps.any() else truths
         is_a_date = np.array([is_date(value) for value in self._values])
         if self._holds_mostly(is_a_date):
             return self._as_dates(is_a_date)
@@ -54,10 +64,7 @@ class RawColumn:
 
     def levels(self) -> Any:
         """The column as text."""
-        texts = [str(value) for value in self._values]
-        present = np.array(texts, dtype=object)[~self._is_missing]
-        if all(len(text) > 2 and text[0] == text[-1] == "'" for text in present):
-            texts = [text[1:-1] for text in texts]
+        texts = [_SINGLE_QUOTED.sub(r"\1", str(value)) for value in self._values]
         return np.where(self._is_missing, np.nan, np.array(texts, dtype=object))[self._codes]
 
     def decimal_mark(self) -> str | None:
@@ -77,7 +84,7 @@ class RawColumn:
             numbers = np.where(self._is_missing, np.nan, self._values).astype(float)
         except ValueError:
             return None
-        texts = [value for value in self._values[:500] if isinstance(value, str)]
+        texts = [value for value in self._values if isinstance(value, str)]
         if any("_" in text for text in texts):
             return None
         if any(map(_SETTLES_THE_POINT.fullmatch, texts)) or not any("." in t for t in texts):
@@ -90,23 +97,21 @@ class RawColumn:
 
     @cached_property
     def _readings(self) -> dict[str, Array]:
-        """The numbers under each decimal mark; NaN also where the unit is not the column's own."""
-        readings = {}
-        counts = np.bincount(self._codes) * ~self._is_blank
-        for mark in self._options.decimal or _MARKS:
-            numbers, units = zip(*(read_number(v, mark) for v in self._values), strict=True)
-            votes: Counter[str] = Counter()
-            for number, unit, count in zip(numbers, units, counts, strict=True):
-                votes[unit] += 0 if np.isnan(number) else count
-            usual = votes.most_common(1)[0][0]
-            fits = np.isin(units, ("", usual)) & ~np.isnan(numbers) & ~self._is_blank
-            is_a_few_words = (
-                usual.isalpha() and fits.sum() <= _FEW and not all(fits | self._is_blank)
-            )
-            if is_a_few_words:  # levels such as "1st" and "2Story"
-                fits &= np.equal(units, "")
-            readings[mark] = np.where(fits, numbers, np.nan)
-        return readings
+        """The numbers under each decimal mark that is possible."""
+        return {mark: self._numbers(mark) for mark in self._options.decimal or _MARKS}
+
+    def _numbers(self, mark: str) -> Array:
+        """NaN for what is no number, or has another unit than the column's usual one."""
+        pairs = [read_number(value, mark) for value in self._values]
+        numbers = np.where(self._is_blank, np.nan, [number for number, _ in pairs])
+        units, is_number = np.array([unit for _, unit in pairs]), ~np.isnan(numbers)
+        votes = Counter(units[is_number].tolist())
+        if len(named := votes.keys() - {""}) == 1 and is_currency(*named):
+            return numbers  # leaving out a currency, unlike "k" or "%", changes no number
+        usual = max(votes, key=votes.__getitem__, default="")
+        if usual.isalpha() and votes[usual] <= _FEW and votes[usual] < np.sum(~self._is_blank):
+            usual = ""  # levels such as "1st" and "2Story"
+        return np.where((units == usual) | ((units == "") & (numbers == 0)), numbers, np.nan)
 
     @property
     def _is_ambiguous(self) -> bool:
@@ -164,8 +169,9 @@ class RawColumn:
     def _as_dates(self, is_a_date: Array) -> Any:
         is_a_date = is_a_date & ~self._is_blank
         texts = pd.Series(np.where(is_a_date, self._values, None), dtype=object)
-        day_first = self._is_day_first(texts.dropna())
-        dates = pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce")
+        if self._is_day_first(texts.dropna()):  # pandas' dayfirst would also turn 2024-01-02 round
+            texts = texts.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.]", r"\2/\1/", regex=True)
+        dates = pd.to_datetime(texts, format="mixed", utc=True, errors="coerce")
         self._check_all(dates.notna().to_numpy(), "dates")
         return dates.dt.tz_localize(None).to_numpy()[self._codes]
 
@@ -184,12 +190,6 @@ class RawColumn:
             f"The dates in column {self.name!r}, such as {matches[0][0]!r}, {problem}. "
             "Choose --dates day-first or --dates month-first, or write them as 2024-01-31."
         )
-
-    def _spread(self, values: Any, gaps: Array, plain: type) -> Any:
-        if not gaps.any():
-            return values.to_numpy(plain)[self._codes]
-        values[gaps] = pd.NA
-        return values[self._codes]
 
     def _first(self, chosen: Array) -> tuple[Any, int]:
         """The first of the chosen distinct values in the file, and its line."""

@@ -1,0 +1,235 @@
+import datetime
+import gzip
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fdfi.cli.reading.cells import read_number
+from fdfi.cli.reading.options import ReadOptions
+from fdfi.cli.reading.source import Source
+
+CLEAN = """\
+city,rooms,area,sold,price
+Oslo,3,81.5,2021-01-25,1250.5
+Zürich,,120.25,2021-02-03,-2100.75
+New York,2,45.0,2021-03-14,990.1
+Oslo,5,99.75,2021-04-01,13000.0
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "city": ["Oslo", "Zürich", "New York", "Oslo"],
+        "rooms": pd.array([3, None, 2, 5], "Int64"),
+        "area": [81.5, 120.25, 45.0, 99.75],
+        "sold": pd.to_datetime(["2021-01-25", "2021-02-03", "2021-03-14", "2021-04-01"]),
+        "price": [1250.5, -2100.75, 990.1, 13000.0],
+    }
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", categorical=(), **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        source = Source(path, ReadOptions(**options))
+        return source.read(source.names, categorical)
+
+    return read
+
+
+def assert_expected(frame):
+    assert frame["sold"].dtype.kind == "M"
+    pd.testing.assert_frame_equal(frame.astype({"sold": EXPECTED["sold"].dtype}), EXPECTED)
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1250", "1.250").replace("13000,0", "13.000"),
+    "thousands spaces": EUROPEAN.replace("13000", "13\u00a0000"),
+    "thousands commas": CLEAN.replace("13000.0", '"13,000"'),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows": CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "title": "Sales, by city\n\n" + CLEAN,
+    "padded title": "Sales,,,,\nExported,2024-05-06,,,\n,,,,\n" + CLEAN,
+    "comments": "# made by hand\n# a, b\n" + CLEAN,
+    "separator line": "sep=;\n" + EUROPEAN,
+    "blank rows": CLEAN.replace("\nNew", "\n\n   \n,,,,\nNew") + "\n\n",
+    "footer": CLEAN + "Total,10,346.5,,13139.85\nSource: the land registry\n",
+    "spaces": CLEAN.replace(",", " , "),
+    "question mark": CLEAN.replace(",,", ", ?,"),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "dash": CLEAN.replace(",,", ",-,"),
+    "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,"),
+    "whole numbers with points": CLEAN.replace(",3,", ",3.0,"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below the header": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "accountants": CLEAN.replace("-2100.75", "($2100.75)").replace("990.1", "$990.10"),
+    "minus sign": CLEAN.replace("-2100", "−2100"),
+    "units": CLEAN.replace(",2021", " m²,2021"),
+    "separate accents": CLEAN.replace("ü", "u\u0308"),
+    "month names": CLEAN.replace("2021-01-25", "25 Jan 2021"),
+    "day first": CLEAN.replace("2021-01-25", "25/01/2021").replace("2021-02-03", "03/02/2021"),
+    "month first": CLEAN.replace("2021-01-25", "1/25/2021").replace("2021-02-03", "2/3/2021"),
+    "joined files": CLEAN.replace("New York", HEADER + "\nNew York"),
+    "pandas index": EXPECTED.to_csv(),
+    "R row names": HEADER + "\n" + EXPECTED.to_csv(header=False),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
+    assert_expected(read(SAME[form]))
+
+
+SETTLED = {
+    "no header": (BODY, "Line 1 looks like data.*--no-header", {"names": list(EXPECTED)}),
+    "windows encoding": (CLEAN.encode("cp1252"), "Line 3.*--encoding", {"encoding": "cp1252"}),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+    "word": (CLEAN.replace(",,", ",few,"), "'rooms'.*line 3.*--missing", {"missing": ["few"]}),
+    "infinity": (CLEAN.replace(",,", ",inf,"), "'rooms'.*line 3", {"missing": ["inf"]}),
+    "units row": (f"{HEADER}\n,,m2,,EUR\n{BODY}", "--skip-lines 2", {"skip_lines": {2}}),
+    "cut short": (CLEAN + "Oslo,4,7\n", "Line 6 has 3 fields", {"skip_lines": {6}}),
+    "extra field": (CLEAN + "Oslo, Norway,1,2,2021-01-01,3\n", "Line 6", {"skip_lines": {6}}),
+    "repeated name": (
+        CLEAN.replace("area", "rooms"),
+        "'rooms'.*--names",
+        {"names": list(EXPECTED)},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SETTLED)
+def test_a_doubt_is_named_with_the_option_that_settles_it(read, form):
+    content, message, options = SETTLED[form]
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    assert_expected(read(content, **options))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (HEADER, "no rows"),
+        (CLEAN.replace("Zürich", '"Zürich'), "Line 3.*quotation mark"),
+        (CLEAN.replace(".", ","), "names 5 columns"),
+        (CLEAN.replace("2021-02-03", "2021-02-31"), "'sold' holds dates, but line 3"),
+        ("a,b\n" + "".join(f"{i}-{i + 5},{i}\n" for i in range(30)), "'a' looks numeric"),
+        (
+            "a,b\n" + "".join(f"{i} {'kg' if i else 'g'},{i}\n" for i in range(9)),
+            "line 2 has '0 g'",
+        ),
+        (
+            "a,b\n" + "unknown,1\n" * 9 + "".join(f"{i}.5,1\n" for i in range(6)),
+            "'a' holds numbers",
+        ),
+        ("a,b\n" + "".join(f"{i}{'k' * (i % 3 > 0)},1\n" for i in range(1, 12)), "line 4 has '3'"),
+        ("a;b\n" + "".join(f"{i:,};1\n".replace(",", ".") for i in range(1005)), "--decimal"),
+        ("red,round\nred,square\nblue,round\nblue,square\n", "looks like data"),
+        ("?,1.5\n2,2.5\n3,3.5\n", "looks like data"),
+        (",,1.5\n2,1,2.5\n3,1,3.5\n", "looks like data"),
+    ],
+)
+def test_what_cannot_be_read_is_refused(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_thousands_and_decimals_are_told_apart_by_other_columns_or_an_option(read):
+    doubtful = "a;b\n1.250;1\n2.500;2\n"
+    with pytest.raises(ValueError, match=r"'1\.250' on line 2.*--decimal"):
+        read(doubtful)
+    with pytest.raises(ValueError, match="--decimal"):
+        read('a,b\n"1,250",1\n"2,500",2\n')
+    assert read(doubtful, decimal=",")["a"].tolist() == [1250, 2500]
+    assert read(doubtful, decimal=".")["a"].tolist() == [1.25, 2.5]
+    assert read(doubtful.replace(";1", ";0,5"))["a"].tolist() == [1250, 2500]
+    assert read(doubtful.replace(";1", ";0.5"))["a"].tolist() == [1.25, 2.5]
+    assert read(doubtful.replace(";", ","))["a"].tolist() == [1.25, 2.5]
+
+
+def test_the_order_of_day_and_month_is_never_guessed(read):
+    content = "when,x\n01/02/2024,1\n03/04/2024,2\n"
+    with pytest.raises(ValueError, match="--dates day-first"):
+        read(content)
+    assert read(content, dates="day-first")["when"].dt.month.tolist() == [2, 4]
+    assert read(content, dates="month-first")["when"].dt.month.tolist() == [1, 3]
+
+
+def test_codes_with_digits_stay_levels(read):
+    frame = read(
+        "a,b,c,d\nA11,1Fam,None,1st\nA12,1Fam,Brick,2nd\nA11,Duplex,NA,3rd\nA14,1Fam,'x y',1st\n"
+    )
+    assert frame["a"].tolist() == ["A11", "A12", "A11", "A14"]
+    assert frame["b"].tolist() == ["1Fam", "1Fam", "Duplex", "1Fam"]
+    assert frame["c"].fillna("gap").tolist() == ["None", "Brick", "gap", "x y"]
+    assert frame["d"].tolist() == ["1st", "2nd", "3rd", "1st"]
+
+
+def test_options_about_names_and_levels(read):
+    assert list(read(BODY, header=False)) == ["X0", "X1", "X2", "X3", "X4"]
+    assert len(read("a,,\n" + "b,1,2\n" * 3 + "c,,3\n", header=False, skip_lines={1})) == 4
+    assert list(read("land,2019,2020\nA,1.5,2\nB,3,4\n", header=True)) == ["land", "2019", "2020"]
+    assert read("zip,x\n01,1\n1,2\n", categorical=["zip"])["zip"].tolist() == ["01", "1"]
+    assert read("a,b\n-999.0,1\n2.5,2\n", missing=["-999"])["a"].isna().tolist() == [True, False]
+    assert list(read("% fat,#\n1.5,2\n2.5,3\n")) == ["% fat", "#"]
+    truths = read("a,b\nTRUE,true\nfalse,\n")
+    assert truths.dtypes.astype(str).tolist() == ["bool", "boolean"]
+
+
+def test_aligned_columns_below_comments(read):
+    frame = read("% two series\n%\n   1.5e-01   2\n  -2.5e+00  13\n", "a.txt", names=["x", "y"])
+    assert frame.to_dict("list") == {"x": [0.15, -2.5], "y": [2, 13]}
+
+
+def test_compressed_text_and_parquet(read, tmp_path):
+    assert_expected(read(gzip.compress(CLEAN.encode()), "table.csv.gz"))
+    loose = EXPECTED.astype({"rooms": float, "price": str}).assign(sold=EXPECTED["sold"].dt.date)
+    loose.to_parquet(tmp_path / "table.parquet")
+    assert_expected(read(None, "table.parquet"))
+    with pytest.raises(ValueError, match="not a Parquet file"):
+        read(CLEAN, "other.parquet")
+
+
+def test_a_workbook_with_notes_a_title_and_numbers_as_text(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("Sales")
+    for row in (["Sales"], [], [None, *EXPECTED]):
+        sheet.append(row)
+    for row in EXPECTED.astype(object).where(EXPECTED.notna(), None).to_numpy().tolist():
+        sheet.append([None, *row[:3], datetime.date(*row[3].timetuple()[:3]), row[4]])
+    sheet["D5"] = "120,25"
+    book.save(tmp_path / "table.xlsx")
+    assert_expected(read(None, "table.xlsx"))
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "table.xlsx")
+    with pytest.raises(ValueError, match="--sheet"):
+        read(None, "table.xlsx")
+    assert_expected(read(None, "table.xlsx", sheet="Sales"))
+    with pytest.raises(ValueError, match="not an xlsx workbook"):
+        read(CLEAN, "other.xlsx")
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_grouped_numbers_read_back(cents, marks):
+    text = f"{cents / 100:,.2f}".translate(str.maketrans(",.", marks))
+    assert read_number(text, marks[1]) == (cents / 100, "")
+
+
+@given(st.text("0123456789.,-+e()$ %", max_size=8), st.sampled_from(".,"))
+def test_any_text_is_a_number_or_not_one(text, mark):
+    number, _ = read_number(text, mark)
+    assert np.isnan(number) or any(character.isdigit() for character in text)
