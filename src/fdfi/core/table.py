@@ -188,18 +188,23 @@ def _merge(known: Column, new: Column, codes: Array, argument: str) -> tuple[Col
     elif known.kind == "integer" and not _fits(known.dtype, codes[~np.isnan(codes)]):
         whole = not np.nansum(codes % 1)
         widened = numeric_column(known.name, "integer" if whole else "continuous", None, codes)
-        known = replace(known, kind=widened.kind, step=widened.step, dtype=_wide_dtype(known))
+        known = replace(known, kind=widened.kind, step=widened.step, dtype=wide_dtype(known))
     return known, codes
 
 
-def _fits(dtype: Any, values: Array) -> bool:
-    """Whether an integer dtype of any library can hold these values."""
+def integer_limits(dtype: Any) -> np.iinfo:
+    """The range of an integer dtype of any library."""
     name = str(dtype).lower().partition("[")[0]
-    limits = np.iinfo(name if name.lstrip("u").startswith("int") else "int64")
+    return np.iinfo(name if name.lstrip("u").startswith("int") else "int64")
+
+
+def _fits(dtype: Any, values: Array) -> bool:
+    limits = integer_limits(dtype)
     return not (values % 1).any() and limits.min <= values.min() and values.max() <= limits.max
 
 
-def _wide_dtype(column: Column) -> Any:
+def wide_dtype(column: Column) -> Any:
+    """The float64 dtype of the column's own library."""
     library = type(column.dtype).__module__.partition(".")[0]
     if library == "polars":
         return sys.modules[library].Float64

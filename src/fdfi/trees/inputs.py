@@ -8,7 +8,7 @@ import numpy as np
 
 from fdfi.core.containers import container_of
 from fdfi.core.model import Model
-from fdfi.core.table import Schema, _wide_dtype
+from fdfi.core.table import Schema, wide_dtype
 from fdfi.core.types import Array, Table
 from fdfi.trees.ensemble import UnsupportedModel
 from fdfi.trees.steps import Feature, trace
@@ -19,7 +19,7 @@ class Inputs:
     """The way from a schema's codes to a final estimator's features.
 
     Attributes:
-        filler: Real values, none missing, for the cells that a question leaves open.
+        filler: Real values for the cells that a question leaves open; no number is missing.
     """
 
     model: Model
@@ -83,8 +83,9 @@ class Inputs:
             )
         if column.kind == "date":
             return UnsupportedModel(f"Column {column.name!r} holds dates.")
+        fault = "not linear" if feature.shape == "increasing" else "neither linear nor increasing"
         return UnsupportedModel(
-            f"The Pipeline step {feature.cause} is not linear in column {column.name!r}."
+            f"The Pipeline step {feature.cause} is {fault} in column {column.name!r}."
         )
 
 
@@ -101,9 +102,8 @@ def trace_inputs(model: Model, steps: list[Any], codes: Array) -> Inputs:
     filler = codes[0].copy()
     for position in np.flatnonzero(np.isnan(filler)):
         present = codes[~np.isnan(codes[:, position]), position]
-        filler[position] = (
-            present[0] if len(present) else 1.0 - model.schema.columns[position].is_discrete
-        )
+        if len(present) or not model.schema.columns[position].is_discrete:
+            filler[position] = present[0] if len(present) else 1.0
     return Inputs(model, steps, features, filler)
 
 
@@ -145,7 +145,7 @@ def is_float32(dtype: Any) -> bool:
 
 def _with_floats(schema: Schema) -> Schema:
     columns = (
-        replace(c, kind="continuous", dtype=_wide_dtype(c)) if c.kind == "integer" else c
+        replace(c, kind="continuous", dtype=wide_dtype(c)) if c.kind == "integer" else c
         for c in schema.columns
     )
     return replace(schema, columns=tuple(columns))

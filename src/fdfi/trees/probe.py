@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fdfi.core.columns import Column
 from fdfi.core.model import Model
+from fdfi.core.table import integer_limits
 from fdfi.core.types import Array
 from fdfi.trees.ensemble import ZERO, LinearModel, Link, TreeEnsemble, UnsupportedModel, apply_link
 from fdfi.trees.inputs import is_float32
@@ -15,6 +15,7 @@ _REAL_ROWS = 16
 _CHANGED_ROWS = 48
 _SAMPLED_NODES = 4096
 _LARGEST_PROBED = 1e30
+_EXACT = 2.0**53
 
 
 def check_trees(trees: TreeEnsemble, model: Model, codes: Array, precision: float) -> None:
@@ -73,7 +74,8 @@ def _put_on_thresholds(
     for position, column in enumerate(model.schema.columns):
         if column.kind == "integer":
             whole = np.floor(moved[:, position]) + is_past[:, position]
-            moved[:, position] = np.clip(whole, *_integer_limits(column))
+            limits = integer_limits(column.dtype)
+            moved[:, position] = whole.clip(max(limits.min, -_EXACT), min(limits.max, _EXACT))
             is_past[:, position] = False
     moved[is_past] = np.nextafter(moved[is_past], np.inf)
     if trees.zero_is_missing.any():
@@ -82,12 +84,6 @@ def _put_on_thresholds(
     if trees.sentinels is not None:
         moved = np.where(rng.random(rows.shape) < 0.1, trees.sentinels[:2].mean(axis=0), moved)
     np.copyto(rows, moved, where=~np.isnan(moved) & ~np.isnan(rows))
-
-
-def _integer_limits(column: Column) -> tuple[float, float]:
-    name = str(column.dtype).lower().partition("[")[0]
-    limits = np.iinfo(name if name.lstrip("u").startswith("int") else "int64")
-    return max(limits.min, -(2.0**53)), min(limits.max, 2.0**53)
 
 
 def _compare(raw: Array, link: Link, model: Model, rows: Array, raw_error: float) -> None:
