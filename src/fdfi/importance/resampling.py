@@ -97,11 +97,10 @@ class _Scorer:
             return np.array([row_scores(m, loss, against, own, changes) for m in methods]) * is_real
 
         scores = scored(targets, shifts)
-        spread, probed = self.pool.spread, np.flatnonzero(task.is_probed[rows])
-        steps /= spread
-        positions, weights = task.positions[rows] / spread, task.weights[rows]
+        probed = np.flatnonzero(task.is_probed[rows])
+        steps /= self.pool.spread
         response = Response.measure(
-            Sweep(positions, steps, task.quantiles[rows], shifts, power * is_real, weights),
+            Sweep(steps, task.quantiles[rows], shifts, power * is_real, task.weights[rows]),
             scores,
             self.settings,
             lambda factor: scored(targets, factor * shifts),

@@ -22,14 +22,12 @@ class Sweep:
     """A block of n rows, moved along K latents.
 
     Attributes:
-        positions: (n, K) the rows' own latents, and ``steps`` (n, S, K) the distances to their
-            draws, in standard deviations.
+        steps: (n, S, K) distances to the draws, in standard deviations.
         quantiles: (n, S) of the draws.
         shifts: (n, S, K, outputs) changes in the predictions.
         power: (n, K) their mean squares.
     """
 
-    positions: Array
     steps: Array
     quantiles: Array
     shifts: Array
@@ -62,8 +60,7 @@ class Response:
         growth: (M, K) derivative of the scores in the log of that variance.
         excess: (bins, K) squared shifts beyond the linear ones, by the draw's quantile.
         draws: (bins,) the weight of the draws in each bin.
-        probes: For a few rows of a curved model, their weight, slopes, local gradients,
-            positions and power.
+        probes: For a few rows of a curved model, their local gradients, slopes and weights.
     """
 
     weight: float
@@ -111,8 +108,7 @@ class Response:
             excess, draws = masses @ beyond.reshape(-1, len(variance)), masses.sum(axis=1)
         probes: tuple[tuple[Array, ...], ...] = ()
         if len(probed) and not is_linear:
-            kept = (weights, slopes, sweep.positions, sweep.power)
-            probes = ((gradients(), *(values[probed] for values in kept)),)
+            probes = ((gradients(), slopes[probed], weights[probed]),)
         gram = weighted.T @ weighted
         return cls(weights.sum(), weights @ scores, gram, variance, growth, excess, draws, probes)
 
@@ -123,13 +119,10 @@ class Response:
         curvature = self._curvature()
         changes = np.zeros((len(draws_vary), 2, 2, transport.background.n_groups, len(self.gram)))
         if transport.jackknife is not None:
-            turning, mixing = self._bends()
-            mixing = mixing * draws_vary[:, None, None]
             sensitivity = Sensitivity(
                 scores=self.scores / self.weight,
                 gram=self.gram / self.weight,
-                turning=turning + mixing.swapaxes(1, 2),
-                mixing=mixing,
+                turning=self._turning(),
                 curvature=curvature,
                 own_share=1 - draws_vary / 2,
             )
@@ -148,28 +141,23 @@ class Response:
         curvature = np.repeat(pooled, len(self.variance), axis=1)
         return np.divide(growth, self.variance, out=curvature, where=self.variance > 0)
 
-    def _bends(self) -> tuple[Array, Array]:
-        """What curvature adds to the derivatives of latent k's score in the decoder.
+    def _turning(self) -> Array:
+        """What curvature adds when latent k's line turns towards latent l: 2 E[(g_l - a_l) a_k].
 
-        With g the local gradient, turning the line towards latent l adds 2 E[(g_l - a_l) a_k].
-        Under scpi, correlation between latents adds E[power_k z_k z_l] / 2 (Stein's lemma).
+        Here g is the local gradient and a the slope over the whole line. Each entry is shrunk
+        by its own noise.
         """
         if not self.probes:
-            return np.zeros_like(self.gram), np.zeros_like(self.gram)
-        gradients, weights, slopes, positions, power = map(
-            np.concatenate, zip(*self.probes, strict=True)
-        )
+            return np.zeros_like(self.gram)
+        gradients, slopes, weights = map(np.concatenate, zip(*self.probes, strict=True))
         weights = weights / max(weights.sum(), 1e-300)
         # A short step does not move a rounded column, whose gradient therefore says nothing.
         felt = weights @ (gradients**2).sum(axis=1) > 0.3 * weights @ (slopes**2).sum(axis=1)
-        flat = (-1, slopes.shape[-1])
-        turning = 2 * _significant_products(
-            ((gradients - slopes) * felt).reshape(flat),
-            slopes.reshape(flat),
-            np.repeat(weights, slopes.shape[1]),
-        )
-        positions = np.clip(positions, -4, 4)  # the lemma is for normal latents
-        return turning, _significant_products(power * positions, positions, weights) / 2
+        bends = ((gradients - slopes) * felt * weights[:, None, None]).reshape(-1, len(felt))
+        slopes = slopes.reshape(bends.shape)
+        products, noise = bends.T @ slopes, (bends**2).T @ slopes**2
+        np.fill_diagonal(products, 0)
+        return 2 * products * (1 - noise / np.maximum(products**2, np.maximum(noise, 1e-300)))
 
     def _pool_changes(self, transport: Transport) -> Array:
         """(groups, K): how deleting a group from the pool changes the non-linear part of scpi."""
@@ -192,13 +180,3 @@ class Response:
 def _pool_matters(settings: Settings) -> bool:
     """Only scpi depends at first order on which values the background happened to hold."""
     return "scpi" in settings.methods and settings.sampling_method == "resample"
-
-
-def _significant_products(first: Array, second: Array, weights: Array) -> Array:
-    """Weighted sums of outer products, off the diagonal, each shrunk by its own noise."""
-    first = first * weights[:, None]
-    products = first.T @ second
-    noise = (first**2).T @ second**2
-    products *= np.maximum(1 - noise / np.maximum(products**2, np.maximum(noise, 1e-300)), 0)
-    np.fill_diagonal(products, 0)
-    return products

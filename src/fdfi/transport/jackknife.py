@@ -27,8 +27,7 @@ class Sensitivity:
     Attributes:
         scores: (M, K) each latent's importance.
         gram: (K, K) G, for slopes per standard deviation.
-        turning: (M, K, K) the further change in latent k's score per unit of Δ_lk, at [l, k].
-        mixing: (M, K, K) the same per unit of Δ_kl, at [k, l].
+        turning: (K, K) the further change in latent k's score per unit of Δ_lk, at [l, k].
         curvature: (M, K) the rise in the score per unit of prediction variance.
         own_share: (M,) the share of a score that scales with the explained rows' latent
             variance, as opposed to that of the draws.
@@ -37,7 +36,6 @@ class Sensitivity:
     scores: Array
     gram: Array
     turning: Array
-    mixing: Array
     curvature: Array
     own_share: Array
 
@@ -108,7 +106,10 @@ class Jackknife:
             )
             delta = inverse @ (scale[..., None] * new_root)
             undo = new_inverse @ (root / scale[..., None])
-            change = _score_changes(delta, _dot_rows(undo, undo), blocks, sensitivity)
+            # Terms of second order are too noisy to keep where the replicates are approximate.
+            first_order = 3 - 2 * np.diagonal(delta, axis1=-2, axis2=-1)
+            variance = np.where(is_rough[:, 0], first_order, (undo**2).sum(axis=-1))
+            change = _score_changes(delta, variance, blocks, sensitivity)
             shares = _shares(new_root)
             scores = sensitivity.scores[:, None, blocks]
             credit = shares @ (scores + change)[..., None] - _shares(root) @ scores[..., None]
@@ -123,18 +124,13 @@ def _score_changes(delta: Array, variance: Array, blocks: Array, sensitivity: Se
     signal = np.einsum("gblk,gblk->gbk", delta, gram @ delta)
     change = signal * (1 + sensitivity.own_share[:, None, None, None] * (variance - 1))
     change -= np.diagonal(gram, axis1=1, axis2=2)
-    change += np.einsum("gblk,mblk->mgbk", delta, sensitivity.turning[:, first, second])
-    change += np.einsum("gbkl,mbkl->mgbk", delta, sensitivity.mixing[:, first, second])
+    change += np.einsum("gblk,blk->gbk", delta, sensitivity.turning[first, second])
     return change * sensitivity.curvature[:, None, blocks]
 
 
 def _shares(root: Array) -> Array:
     squares = root**2
     return squares / squares.sum(axis=-2, keepdims=True)
-
-
-def _dot_rows(first: Array, second: Array) -> Array:
-    return np.einsum("...i,...i->...", first, second)
 
 
 def _moments(values: Array, weights: Array) -> Array:
