@@ -51,7 +51,7 @@ def read_columns(table: Table) -> Iterator[tuple[Column, Array]]:
         for name, series in table.items():
             yield _read_pandas(name, series)
     else:
-        import narwhals as nw
+        import narwhals.stable.v2 as nw
 
         for series in nw.from_native(table, eager_only=True).iter_columns():
             yield _read_narwhals(series)
@@ -164,7 +164,7 @@ def _write_pandas(column: Column, codes: Array) -> Any:
 
 
 def _read_narwhals(series: Any) -> tuple[Column, Array]:
-    import narwhals as nw
+    import narwhals.stable.v2 as nw
 
     name, native = series.name, series.to_native()
     dtype = native.dtype if hasattr(native, "dtype") else native.type

@@ -160,12 +160,13 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
             clusters: The cluster of each row, for cluster-robust standard errors.
         """
         settings = self._settings
+        with_free = needs_free_rows(settings, y is not None, refitted=False)
+        if len(shape := getattr(X, "shape", ())) == 2:
+            check_room(shape, settings, 1 + with_free)
         schema, codes = self._schema.read(X)
         model = self._model.with_schema(schema)
         design = Design.checked(len(codes), sample_weight, clusters)
         targets = None if y is None else read_targets(y, len(codes), model, settings.loss)
-        with_free = needs_free_rows(settings, y is not None, refitted=False)
-        check_room(codes.shape, settings, 1 + with_free)
 
         transport, groups, diagnose = self.transport, self._groups, self._diagnose
         in_sample = _same_rows(codes, self._codes)
