@@ -79,6 +79,9 @@ SAME = {
     "minus sign": CLEAN.replace("-2100", "−2100"),
     "units": CLEAN.replace(",2021", " m²,2021"),
     "separate accents": CLEAN.replace("ü", "u\u0308"),
+    "underline": f"{HEADER}\n----,-----,-,,-\n{BODY}",
+    "letter case": CLEAN.replace("Oslo,5", "OSLO,5"),
+    "full stop": CLEAN.replace("Oslo,5", "Oslo.,5"),
     "month names": CLEAN.replace("2021-01-25", "25 Jan 2021"),
     "day first": CLEAN.replace("2021-01-25", "25/01/2021").replace("2021-02-03", "03/02/2021"),
     "month first": CLEAN.replace("2021-01-25", "1/25/2021").replace("2021-02-03", "2/3/2021"),
@@ -176,6 +179,12 @@ def test_codes_with_digits_stay_levels(read):
     assert frame["b"].tolist() == ["1Fam", "1Fam", "Duplex", "1Fam"]
     assert frame["c"].fillna("gap").tolist() == ["None", "Brick", "gap", "x y"]
     assert frame["d"].tolist() == ["1st", "2nd", "3rd", "1st"]
+
+
+def test_letter_case_is_kept_where_it_may_mean_something(read):
+    content = "a,b,c\nAA,AABB,Lead\nAa,AaBb,LEAD\naa,aabb,Lead\n"
+    assert read(content).nunique().tolist() == [3, 3, 1]
+    assert read(content, categorical=["c"])["c"].nunique() == 2
 
 
 def test_options_about_names_and_levels(read):

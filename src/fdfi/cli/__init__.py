@@ -19,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parse(sys.argv[1:] if argv is None else argv)
     try:
         with warnings.catch_warnings():
+            # The scaler divides by zero if a column has no value in a fold, and copes with it.
+            warnings.filterwarnings(
+                "ignore", category=RuntimeWarning, module="sklearn.utils.extmath"
+            )
             once = cache(note)  # each fold would repeat the same warning
             warnings.showwarning = lambda message, *_, **__: once(_explained(str(message)))
             import_module(f"fdfi.cli.{options.command.replace('-', '_')}").run(options)

@@ -38,10 +38,7 @@ def open_source(options: Namespace) -> Source:
     given = {field.name: getattr(options, field.name) for field in fields(ReadOptions)}
     given["names"] = [name for word in options.names for name in word.split(",") if name]
     given["skip_lines"] = frozenset(options.skip_lines)
-    source = Source(options.file, ReadOptions(**given))
-    for text in source.notes:
-        note(text)
-    return source
+    return Source(options.file, ReadOptions(**given))
 
 
 def read_dataset(source: Source, options: Namespace, reserved: Collection[str] = ()) -> Dataset:

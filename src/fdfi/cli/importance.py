@@ -105,7 +105,7 @@ def _printed(
 ) -> list[str]:
     task = "classification" if data.is_classification else "regression"
     heading = (
-        f"Predicting {data.target.name} from {data.features.shape[1]:,} features ({task}; "
+        f"Predicting {data.target.name} ({task}; "
         f"{options.model} model, {options.folds} folds, {options.transport} transport)"
     )
     blocks = [wrapped(heading, page.table_caption(tests[0]))]

@@ -32,7 +32,7 @@ def make_model(name: str, features: pd.DataFrame, classifies: bool, seed: int) -
         days = make_pipeline(FunctionTransformer(_days), StandardScaler())
         branches.append(("times", days, times))
     steps: list[Any] = [ColumnTransformer(branches)]
-    if name == "linear":
+    if name in ("linear", "boosting"):  # boosting takes gaps, but not a fold of nothing else
         steps.append(SimpleImputer(add_indicator=True, keep_empty_features=True))
     return make_pipeline(*steps, _estimator(name, classifies, len(features), seed % 2**32))
 

@@ -12,9 +12,9 @@ from fdfi.cli.arguments import WholeNumbers, count, positive
 from fdfi.core.version import __version__
 
 _LIST: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-_COLUMNS = _LIST | {"metavar": "COLUMN"}
+_COLUMNS: dict[str, Any] = _LIST | {"metavar": "COLUMN"}
 _NUMBERS: dict[str, Any] = {"nargs": "+", "action": WholeNumbers, "metavar": "N"}
-_PAIRS = _LIST | {"type": arguments.assignment}
+_PAIRS: dict[str, Any] = _LIST | {"type": arguments.assignment}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from fdfi.cli.console import note, wrapped
@@ -76,7 +77,7 @@ def _discretise(data: pd.DataFrame, series: list[str], options: Namespace) -> li
         )
     for name in chosen:
         try:
-            data[name] = quantile_bins(data[name], bins)
+            data[name] = np.asarray(quantile_bins(data[name], bins))
         except ValueError as error:
             raise ValueError(f"Column {name!r} cannot be cut into {bins} bins: {error}") from error
     text = f"The values of {listing(chosen)} were cut into {bins} equally filled bins."

@@ -50,7 +50,8 @@ def discoveries(tests: "Intervals") -> str:
     """Which features or groups matter, in a sentence."""
     ranked = tests.ranked_frame()
     names = [str(name) for name in ranked.index[ranked["reject_null"]]]
-    total, rate = f"{len(ranked):,} {tests.unit}s", f"{100 * tests.alpha:g}%"
+    total = f"{len(ranked):,} {tests.unit}{'s' * (len(ranked) > 1)}"
+    rate = f"{100 * tests.alpha:g}%"
     if not names:
         return (
             f"None of the {total} has an importance clearly above zero, at a false discovery "

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,3 +88,22 @@ def read_number(cell: Any, decimal: str) -> tuple[float, str]:
 def mostly_quantities(cells: Sequence[Any]) -> bool:
     present = [cell for cell in cells if not is_placeholder(cell)]
     return 2 * sum(map(is_quantity, present)) > len(present)
+
+
+def respellings(counts: Counter[str]) -> dict[str, str]:
+    """The usual spelling of levels that differ from it by letter case or a full stop alone."""
+    spellings: dict[str, list[str]] = {}
+    for level, _ in counts.most_common():
+        key = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
+        spellings.setdefault(key, []).append(level)
+    return {
+        level: usual
+        for key, (usual, *others) in spellings.items()
+        # In short codes and in mixed case, as in the genotypes Aa and AaBb, case has a meaning.
+        if (len(key) > 2 or key == "no")
+        and all(
+            level in (level.lower(), level.upper(), level.title(), level.capitalize())
+            for level in others
+        )
+        for level in others
+    }

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fdfi.cli.console import note
 from fdfi.cli.reading.cells import is_placeholder, is_quantity, mostly_quantities, tidy
 from fdfi.cli.reading.options import ReadOptions
 from fdfi.cli.reading.rows import Row, common_width
@@ -26,7 +27,7 @@ class Grid:
     lines: Array
 
 
-def find_table(rows: list[Row], options: ReadOptions, is_text: bool, notes: list[str]) -> Grid:
+def find_table(rows: list[Row], options: ReadOptions, is_text: bool) -> Grid:
     """Leave out titles, footers and empty columns, and name the columns that remain."""
     if len(rows) < 2:
         raise ValueError("The file has no rows of data." if rows else "The file is empty.")
@@ -35,10 +36,12 @@ def find_table(rows: list[Row], options: ReadOptions, is_text: bool, notes: list
     header = shape.header(rows[start]) if has_header else []
     stop = shape.find_stop(start + has_header)
     if skipped := [row.line for row in rows[:start] + rows[stop:]]:
-        notes.append(f"Skipped line {listing(skipped)}, above or below the table.")
+        note(f"Skipped line {listing(skipped)}, above or below the table.")
     body = rows[start + has_header : stop]
     if has_header:
         body = [row for row in body if row.cells != rows[start].cells]  # from joined files
+        if body and set("".join(map(str, body[0].cells))) <= set("-= "):
+            del body[0]  # the header's underline, or a row that gives no units
     if not body:
         raise ValueError("The file has no rows of data.")
     shape.check_first_row(body[0])
@@ -51,7 +54,7 @@ def find_table(rows: list[Row], options: ReadOptions, is_text: bool, notes: list
     if options.names and len(options.names) == width:
         kept = list(range(width))
     elif has_header and not header[kept[0]] and len(set(cells[kept[0]])) == len(body):
-        notes.append("Left out the first column, which has no name and labels the rows.")
+        note("Left out the first column, which has no name and labels the rows.")
         del kept[0]
     names = column_names([header[j] for j in kept], options)
     columns = {name: cells[j] for name, j in zip(names, kept, strict=True)}

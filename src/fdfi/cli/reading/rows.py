@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fdfi.cli.console import note
 from fdfi.cli.reading.options import ReadOptions
 from fdfi.core.checks import check_choice, check_memory, listing
 
@@ -63,7 +64,7 @@ def text_rows(path: Path, options: ReadOptions) -> tuple[list[Row], str]:
     return rows, separator
 
 
-def sheet_rows(path: Path, options: ReadOptions, notes: list[str]) -> list[Row]:
+def sheet_rows(path: Path, options: ReadOptions) -> list[Row]:
     """The rows that hold anything, from the named worksheet or the only one with a table."""
     import openpyxl
 
@@ -84,7 +85,7 @@ def sheet_rows(path: Path, options: ReadOptions, notes: list[str]) -> list[Row]:
     if len(tables) > 1 and any(sizes.values()):
         raise ValueError(f"{path.name} has tables in {listing(tables)}. Choose one with --sheet.")
     if len(titles) > 1:
-        notes.append(f"Read the sheet {tables[0]!r}; --sheet chooses another.")
+        note(f"Read the sheet {tables[0]!r}; --sheet chooses another.")
     return sheets[tables[0]]
 
 

@@ -21,15 +21,10 @@ _FOREIGN = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".zip", ".sav", ".dta", 
 
 
 class Source:
-    """A table in a CSV, TSV, xlsx or Parquet file.
-
-    Attributes:
-        notes: What was skipped or assumed in reading it.
-    """
+    """A table in a CSV, TSV, xlsx or Parquet file. What is skipped or assumed gets a note."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self._options = path, options
-        self.notes: list[str] = []
         self._separator: str | None = None
         suffix = path.suffix.lower()
         if not path.exists():
@@ -43,22 +38,22 @@ class Source:
         if suffix in _PARQUET:
             self._grid = _parquet_grid(path, options)
         elif suffix in _WORKBOOKS:
-            rows = sheet_rows(path, options, self.notes)
-            self._grid = find_table(rows, options, False, self.notes)
+            rows = sheet_rows(path, options)
+            self._grid = find_table(rows, options, False)
         else:
             rows, self._separator = text_rows(path, options)
-            self._grid = find_table(rows, options, True, self.notes)
+            self._grid = find_table(rows, options, True)
 
     @property
     def names(self) -> list[str]:
         return list(self._grid.columns)
 
     def find(self, wanted: str, option: str) -> str:
-        """The column that a user means, in any letter case."""
+        """The column that a user means, whatever its letter case, spaces and underscores."""
         wanted = tidy(wanted)
         if wanted in self._grid.columns:
             return wanted
-        alike = [name for name in self.names if name.casefold() == wanted.casefold()]
+        alike = [name for name in self.names if _loosely(name) == _loosely(wanted)]
         if len(alike) == 1:
             return alike[0]
         shown = self.names if len(self.names) <= 25 else [*self.names[:12], "…", *self.names[-3:]]
@@ -107,6 +102,10 @@ class Source:
             if isinstance(cell, str)
         )
         return None if has_commas else "."
+
+
+def _loosely(name: str) -> str:
+    return name.casefold().replace(" ", "").replace("_", "")
 
 
 def _parquet_grid(path: Path, options: ReadOptions) -> Grid:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fdfi.cli.console import note
 from fdfi.cli.reading.cells import (
     MISSING,
     YEAR_LAST,
@@ -16,6 +17,7 @@ from fdfi.cli.reading.cells import (
     is_date,
     is_placeholder,
     read_number,
+    respellings,
     tidy,
 )
 from fdfi.cli.reading.options import ReadOptions
@@ -56,7 +58,7 @@ class RawColumn:
         mark = max(self._readings, key=lambda mark: np.sum(~np.isnan(self._readings[mark])))
         if not self._holds_mostly(~np.isnan(self._readings[mark])):
             self._check_not_numeric()
-            return self.levels()
+            return self._with_one_spelling(self.levels())
         self._check_all(~np.isnan(self._readings[mark]), "numbers")
         if self._is_ambiguous:
             mark = file_decimal() or self._refuse_ambiguous()
@@ -126,6 +128,17 @@ class RawColumn:
         most_cells = counts[fits].sum() > counts[others].sum()
         return bool(most_cells or fits.sum() > max(_FEW, others.sum()))
 
+    def _with_one_spelling(self, levels: Array) -> Any:
+        if changes := respellings(Counter(level for level in levels if isinstance(level, str))):
+            odd, usual = next(iter(changes.items()))
+            more = f", and {len(changes) - 1:,} more spellings likewise" if len(changes) > 1 else ""
+            note(
+                f"In column {self.name!r}, read {odd!r} as {usual!r}{more}. "
+                f"--categorical {self.name!r} keeps them apart."
+            )
+            return np.array([changes.get(level, level) for level in levels], dtype=object)
+        return levels
+
     def _check_all(self, fits: Array, kind: str) -> None:
         if (others := ~fits & ~self._is_blank).any():
             value, line = self._first(others)
@@ -168,7 +181,7 @@ class RawColumn:
 
     def _as_dates(self, is_a_date: Array) -> Any:
         is_a_date = is_a_date & ~self._is_blank
-        texts = pd.Series(np.where(is_a_date, self._values, None), dtype=object)
+        texts = pd.Series(self._values).where(is_a_date)
         if self._is_day_first(texts.dropna()):  # pandas' dayfirst would also turn 2024-01-02 round
             texts = texts.str.replace(r"^(\d\d?)[-/.](\d\d?)[-/.]", r"\2/\1/", regex=True)
         dates = pd.to_datetime(texts, format="mixed", utc=True, errors="coerce")
