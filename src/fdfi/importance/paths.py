@@ -14,6 +14,11 @@ from fdfi.transport.margins import Levels, NormalScores
 from fdfi.trees.ensemble import LinearModel, UnsupportedModel, apply_link
 from fdfi.trees.read import read_linear, read_trees
 
+_OUT_OF_RANGE = (
+    "The model failed on rows with a redrawn latent. If it needs a float column to stay within "
+    "its observed range, as a logarithm does, use EOTExplainer."
+)
+
 
 class Path(Protocol):
     @property
@@ -65,7 +70,11 @@ class GenericPath:
         for block in _even_blocks(n_rows, self.batch_size // (nsamples * count)):
             for latents in _even_blocks(count, self.batch_size // nsamples):
                 codes = self.transport.move(rows[block], steps[block, :, latents], latents)
-                moved[block, :, latents] = self._call(codes)
+                try:
+                    moved[block, :, latents] = self._call(codes)
+                except ValueError as error:
+                    error.add_note(_OUT_OF_RANGE)
+                    raise
         return own, moved
 
     def _call(self, codes: Array) -> Array:

@@ -10,6 +10,8 @@ from scipy.special import ndtr, ndtri
 from fdfi.core.types import Array
 
 _KNOTS = 65
+# Keeps a redrawn value that lies on a split on the same side of it, whatever the rounding.
+_SLACK = 1e-11
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class NormalScores:
         return np.where(np.isnan(codes), np.nan, upper)
 
     def values(self, state: Array) -> Array:
-        values = state - self.start
+        values = state - (self.start + _SLACK)
         values /= self.spacing
         np.clip(values, 0, len(self.knots) - 1, out=values)
         cell = values.astype(np.intp)
@@ -91,7 +93,7 @@ class NormalScores:
         return self._rounding.values(values)
 
     def cut(self, threshold: Array) -> Array:
-        return self._inverse(self._rounding.cut(threshold), "right")
+        return self._inverse(self._rounding.cut(threshold), "right") + _SLACK
 
     def covering(self, low: float, high: float) -> Self:
         ends = np.fmin(self.knots[0], low), np.fmax(self.knots[-1], high)

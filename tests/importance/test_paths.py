@@ -1,0 +1,69 @@
+"""Fast paths give the generic path's scores."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestRegressor
+
+from fdfi import EOTExplainer, OTExplainer
+from fdfi.core.containers import take_rows
+from fdfi.core.model import adapt_model
+from fdfi.core.table import read_table
+from fdfi.importance.paths import choose_path
+from tests.trees.models import LINEAR, SENTINEL_TREES, TREES, fitted
+
+
+def both_paths(case, explainer_class, **options):
+    data, X = take_rows(case.X, np.arange(200)), take_rows(case.X, np.arange(200, 260))
+    function = adapt_model(case.estimator, *read_table(case.X)).function
+    return (
+        explainer_class(model, data, categorical_features=case.categorical, **options)(X)
+        for model in (case.estimator, lambda table: function(table))
+    )
+
+
+@pytest.mark.parametrize("explainer_class", [OTExplainer, EOTExplainer])
+@pytest.mark.parametrize("name", [*TREES, *LINEAR, *SENTINEL_TREES])
+def test_every_model_scores_the_same_on_its_fast_path(name, explainer_class):
+    fast, generic = both_paths(fitted(name), explainer_class, method="both")
+    expected = "tree" if name in TREES else "linear" if name in LINEAR else "generic"
+    assert (fast.path, generic.path) == (expected, "generic")
+    # Some libraries add up their leaves in single precision.
+    np.testing.assert_allclose(fast.rows, generic.rows, atol=1e-5 * generic.rows.max())
+
+
+@given(seed=st.integers(0, 10**6), nsamples=st.sampled_from([1, 5, 16, 17, 40]))
+def test_the_kernel_equals_the_forest_on_its_thresholds(seed, nsamples):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(150, 5))
+    X[:, :3] += 2 * rng.normal(size=(150, 1))
+    forest = RandomForestRegressor(3, random_state=seed).fit(X, X.sum(axis=1) ** 2)
+    tree = forest.estimators_[0].tree_
+    rows = X[:30].copy()
+    for row, node in zip(rows, np.flatnonzero(tree.feature >= 0), strict=False):
+        row[tree.feature[node]] = np.nextafter(
+            tree.threshold[node], tree.threshold[node] + rng.integers(-1, 2)
+        )
+    explainer = OTExplainer(forest.predict, X)
+    path = choose_path(explainer._model, explainer.transport, rows, None)
+    encoding, steps = explainer.transport.encode(rows, rng), rng.normal(size=(30, nsamples, 5))
+    own, moved = path.predict(encoding, steps)
+    points = explainer.transport.move(encoding, steps, slice(None)).reshape(-1, 5)
+    assert path.name == "tree"
+    np.testing.assert_allclose(own.ravel(), forest.predict(rows), rtol=1e-12)
+    np.testing.assert_allclose(moved.ravel(), forest.predict(points), rtol=1e-12, atol=1e-11)
+
+
+def test_a_model_that_overrides_predict_takes_the_generic_path():
+    class Doubled(RandomForestRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    plain, doubled = (
+        OTExplainer(cls(3, random_state=0).fit(X, X[:, 0]), X)(X)
+        for cls in (RandomForestRegressor, Doubled)
+    )
+    assert (plain.path, doubled.path) == ("tree", "generic")
+    np.testing.assert_allclose(doubled["phi_X"], 4 * plain["phi_X"])
