@@ -77,7 +77,7 @@ def accuracy():
         "RegressionMSR": partial(approximator.RegressionMSR, index="SV"),
         "ProxySHAP": partial(approximator.ProxySHAP, index="SV", max_order=1),
         "LeverageSHAP": approximator.LeverageSHAP,
-        "PolySHAP": partial(approximator.PolySHAP, max_order=2, pairing_trick=True),
+        "PolySHAP": partial(approximator.PolySHAP, max_order=3, pairing_trick=True),
     }
     table = []
     for name, (predict, X, trees) in kernel_models().items():
@@ -128,7 +128,6 @@ def speed():
 
 def linear():
     import pandas as pd
-    import polars as pl
     import shap
     from sklearn.linear_model import Ridge
 
@@ -138,14 +137,13 @@ def linear():
         return LinearExplainer(model, X)(X)
 
     def theirs(model, X):
-        X = X.to_numpy() if isinstance(X, pl.DataFrame) else X
         return shap.LinearExplainer(model, shap.maskers.Independent(X, max_samples=len(X)))(X)
 
     table = []
     for n, d in ((1_000, 20), (100_000, 50)):
         X = np.random.default_rng(0).normal(size=(n, d))
         frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(d)])
-        for kind, data in (("NumPy", X), ("pandas", frame), ("Polars", pl.from_pandas(frame))):
+        for kind, data in (("NumPy", X), ("pandas", frame)):
             model = Ridge().fit(data, X.sum(axis=1))
             own, peer = (best_time(partial(f, model, data), 7, 1.0)[0] for f in (mine, theirs))
             table.append(

@@ -348,3 +348,12 @@ print(categorical_inputs(model), {"numba", "sklearn", "pandas", "scipy"} & set(s
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert printed.split() == ["refused", "refused", "[]", "set()"]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "Int64"])
+def test_small_integers_beside_float32_are_scaled_in_float32(dtype):
+    X, y = make_data("positive")
+    X = pd.DataFrame({"size": X[:, 1].astype("float32"), "count": X[:, 0].round().astype(int)})
+    X = X.astype({"count": dtype})
+    assert_reads(make_pipeline(scaler(), lgb(n_estimators=20)).fit(X, y), X)
+    assert_reads(make_pipeline(PowerTransformer(), xgb(n_estimators=20)).fit(X, y), X)

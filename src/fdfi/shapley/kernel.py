@@ -104,17 +104,17 @@ class KernelJob:
         worths = iter(evaluate(self.model, [game for plan in plans for game in plan.games]))
         values, variances = np.zeros((2, *codes.shape, self.model.n_outputs))
         for index, plan in enumerate(plans):
-            n_background = sum(len(game.background) for game in plan.games)
-            for game, players, group in zip(plan.games, plan.orders, plan.groups, strict=True):
-                empty = self.background_output[group].mean(axis=0)
-                worth, total = next(worths) - empty, outputs[index] - empty
-                if plan.design is None:
-                    values[index, players] = _exact(len(players), worth, total)
-                else:
-                    share = len(game.background) / n_background
-                    value, variance = _estimate(plan.design, worth, total)
-                    values[index, players] += share * value
-                    variances[index, players] += share**2 * variance
+            empty = np.array([self.background_output[group].mean(axis=0) for group in plan.groups])
+            own = [next(worths) for _ in plan.games]
+            if plan.design is not None:
+                values[index], variances[index] = _estimate(
+                    plan, plan.design, own, outputs[index] - empty
+                )
+            elif own:
+                (players,), (start,) = plan.orders, empty
+                values[index, players] = _exact(
+                    len(players), own[0] - start, outputs[index] - start
+                )
         return values, variances
 
     def _plan(self, row: Array, players: Array) -> _Plan:
@@ -157,12 +157,20 @@ def _design(n_players: int, n_pairs: int, seed: int) -> PairedDesign:
     return paired_design(n_players, n_pairs, np.random.default_rng(seed))
 
 
-def _estimate(design: PairedDesign, worth: Array, total: Array) -> tuple[Array, Array]:
+def _estimate(
+    plan: _Plan, design: PairedDesign, worths: list[Array], totals: Array
+) -> tuple[Array, Array]:
     """Regression takes what is additive or sparse, and interpolation the rest."""
-    odd = np.subtract(*np.split(worth, 2)).T / 2
-    fitted, residuals = zip(*map(regress, [design] * len(total), odd, total), strict=True)
-    rest, variance = design.interpolator.apply(np.array(residuals))
-    return (np.array(fitted) + rest).T, variance.T
+    odd = np.concatenate([np.subtract(*np.split(worth, 2)).T / 2 for worth in worths])
+    fits = [regress(design, *game) for game in zip(odd, totals.ravel(), strict=True)]
+    fitted, residuals = map(np.array, zip(*fits, strict=True))
+    rest, errors = design.interpolator.apply(residuals)
+    by_game = np.stack([fitted + rest, errors], axis=-1).reshape(*totals.shape, -1, 2)
+    sizes = np.array([len(game.background) for game in plan.games])
+    combined = np.zeros((totals.shape[1], len(plan.games[0].row), 2))
+    for order, share, found in zip(plan.orders, sizes / sizes.sum(), by_game, strict=True):
+        combined[:, order] += found * [share, share**2]
+    return combined[..., 0].T, combined[..., 1].T
 
 
 @lru_cache(maxsize=2)

@@ -33,13 +33,19 @@ def evaluate(model: Model, games: Sequence[Game]) -> list[Array]:
     for call in _calls(games, worths, capacity):
         ends = np.cumsum([len(part.background) * len(part.coalitions) for part, _ in call])
         for (part, _), cells in zip(call, np.split(buffer[: ends[-1]], ends[:-1]), strict=True):
-            members = part.coalitions.take(part.player_of_column, axis=1)
-            mixed = cells.reshape(len(part.coalitions), len(part.background), n_columns)
-            mixed[:] = np.where(members[:, None], part.row, part.background)
+            _mix(part, cells)
         predictions = model.predict(buffer[: ends[-1]])
         for (part, sums), values in zip(call, np.split(predictions, ends[:-1]), strict=True):
-            sums += values.reshape(len(sums), len(part.background), -1).sum(axis=1)
+            sums += values.reshape(len(part.background), len(sums), -1).sum(axis=0)
     return [sums / len(game.background) for game, sums in zip(games, worths, strict=True)]
+
+
+def _mix(game: Game, out: Array) -> None:
+    """Write each background row under each coalition. ``take`` is faster than ``where``."""
+    n_rows, n_columns = game.background.shape
+    sources = np.hstack([game.background, np.broadcast_to(game.row, game.background.shape)])
+    places = game.coalitions.take(game.player_of_column, axis=1) * n_columns + np.arange(n_columns)
+    sources.take(places.ravel(), axis=1, out=out.reshape(n_rows, -1), mode="clip")
 
 
 def _calls(

@@ -10,6 +10,7 @@ from math import comb
 
 import numpy as np
 
+from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
 
 #: The constant c. At 2, five-way interactions carry a fifth of the variance of three-way ones.
@@ -27,17 +28,18 @@ class Interpolator:
 
     Attributes:
         shapley: Shape (players, pairs): from values at the pairs to Shapley values.
-        precision: The inverse covariance of the pairs, given the full coalition.
-        influence: Shape (players, pairs): from squares of ``precision @ values`` to variances.
+        whitening: W, for which W'W is the inverse covariance of the pairs.
+        influence: Shape (players, pairs): from squares of ``W'W values`` to variances.
     """
 
     shapley: Array
-    precision: Array
+    whitening: Array
     influence: Array
 
     def apply(self, values: Array) -> tuple[Array, Array]:
         """Shapley values and their variances, for games whose values are the rows given."""
-        return values @ self.shapley.T, (values @ self.precision) ** 2 @ self.influence.T
+        surprises = values @ self.whitening.T @ self.whitening
+        return values @ self.shapley.T, surprises**2 @ self.influence.T
 
 
 def fit_interpolator(signs: Array, unsampled: Array) -> Interpolator:
@@ -47,26 +49,27 @@ def fit_interpolator(signs: Array, unsampled: Array) -> Interpolator:
         signs: Shape (players, pairs): 1 for a member and -1 otherwise.
         unsampled: For each pair, the share of the pairs of its size that were left out.
     """
-    from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
+    from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
     n_players = len(signs)
     points = np.vstack([signs.T, np.ones(n_players)])
     overlaps = np.arange(-n_players, n_players + 1) / n_players
     by_overlap = np.sinh(_ROUGHNESS * overlaps) + _ADDITIVE_VARIANCE * overlaps
     by_overlap[-1] += _JITTER
-    narrow = points.astype(np.float32)
-    covariance = by_overlap[(narrow @ narrow.T + n_players).astype(np.int16)]
+    covariance = np.empty((len(points), len(points)))
+    for rows in row_blocks(len(points), 64):  # only one triangle is read
+        overlap = points[rows] @ points[rows.start :].T + n_players
+        covariance[rows, rows.start :] = by_overlap[overlap.astype(np.intp)]
     factor, _ = dpotrf(covariance.T, lower=True, overwrite_a=True)
     with_values = _shapley_of_covariance(points)
     weights, _ = dpotrs(factor, with_values, lower=True)
-    lower = dpotri(factor, lower=True, overwrite_c=True)[0][:-1, :-1]
-    precision = lower + lower.T
-    np.fill_diagonal(precision, diagonal := lower.diagonal())
+    whitening = dtrtri(factor, lower=True, overwrite_c=True)[0][:, :-1]
+    diagonal = np.einsum("ij,ij->j", whitening, whitening)
     shapley = weights[:-1].T - weights[:-1].mean(axis=1)  # removes rounding from their sum of zero
     # The jackknife over pairs, scaled so that it is unbiased for games drawn from the process.
     influence = (shapley / diagonal) ** 2 * unsampled
     expected = _prior_variance(n_players) - np.sum(weights * with_values) / n_players
-    return Interpolator(shapley, precision, influence * expected / (influence @ diagonal).mean())
+    return Interpolator(shapley, whitening, influence * expected / (influence @ diagonal).mean())
 
 
 def _prior_variance(n_players: int) -> float:

@@ -54,6 +54,8 @@ def read(estimator: Any, inputs: Inputs) -> NativeTrees:
         trees = trees[: stored["iteration_indptr"][int(best) + 1]]
     if not trees:
         raise UnsupportedModel("The XGBoost model has no trees.")
+    if "sum_hessian" not in trees[0]:
+        raise UnsupportedModel("This version of XGBoost stores no covers with vector leaves.")
     link = _LINKS.get(objective, "identity")
     joined = _join(trees, stored["tree_info"], _base(learner["learner_model_param"], link), link)
     if len(weights := gradient_booster.get("weight_drop", stored.get("weight_drop", ()))):
@@ -120,8 +122,8 @@ def _join(
         feature=np.where(is_leaf, -1, joined("split_indices")),
         left=left,
         right=right,
-        # XGBoost goes left on "<".
-        threshold=before_float32(np.nextafter(conditions, np.float32(-np.inf))),
+        # XGBoost goes left on "<". Some versions store NaN at categorical splits.
+        threshold=before_float32(np.nextafter(np.nan_to_num(conditions), np.float32(-np.inf))),
         missing_left=joined("default_left"),
         value=value,
         cover=joined("sum_hessian"),

@@ -1,6 +1,6 @@
 """What a model's final estimator receives for given codes, found by running the real steps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from fdfi.core.containers import container_of
 from fdfi.core.model import Model
-from fdfi.core.table import Schema, wide_dtype
 from fdfi.core.types import Array, Table
 from fdfi.trees.ensemble import UnsupportedModel
 from fdfi.trees.steps import Feature, trace
@@ -27,10 +26,10 @@ class Inputs:
     features: list[Feature]
     filler: Array
 
-    def transform(self, codes: Array, integers_as_floats: bool = False) -> Table:
+    def transform(self, codes: Array) -> Table:
         """The table that the final estimator receives."""
         schema, order = self.model.input_schema()
-        table = (_with_floats(schema) if integers_as_floats else schema).decode(codes[:, order])
+        table = schema.decode(codes[:, order])
         for step in self.steps:
             table = step.transform(table)
         return table.tocsc() if is_sparse(table) else table
@@ -141,11 +140,3 @@ def numbers_of(table: Table, feature: int) -> Array:
 def is_float32(dtype: Any) -> bool:
     """For a dtype of any library. Arrow calls it "float"."""
     return str(dtype).lower().partition("[")[0] in ("float32", "float")
-
-
-def _with_floats(schema: Schema) -> Schema:
-    columns = (
-        replace(c, kind="continuous", dtype=wide_dtype(c)) if c.kind == "integer" else c
-        for c in schema.columns
-    )
-    return replace(schema, columns=tuple(columns))

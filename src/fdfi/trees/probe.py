@@ -82,7 +82,7 @@ def _put_on_thresholds(
         moved[np.abs(moved) < 2 * ZERO] = 0.0  # libraries differ on what else is zero
         moved[rng.random(rows.shape) < 0.1] *= 0.0
     if trees.sentinels is not None:
-        moved = np.where(rng.random(rows.shape) < 0.1, trees.sentinels[:2].mean(axis=0), moved)
+        moved = np.where(rng.random(rows.shape) < 0.1, trees.sentinels[1], moved)
     np.copyto(rows, moved, where=~np.isnan(moved) & ~np.isnan(rows))
 
 

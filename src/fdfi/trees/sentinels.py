@@ -36,22 +36,26 @@ def fold_sentinels(
     for index, (below, high) in zip(features.tolist(), ranges, strict=True):
         feature = inputs.features[index]
         column, values = inputs.model.schema.columns[feature.column], codes[:, feature.column]
-        if below >= high or (column.kind == "integer" and np.floor(high) <= below):
+        low = np.nextafter(below, np.inf)
+        if column.kind == "integer":
+            low, high = np.ceil(low), np.floor(high)
+        if below >= high or low > high:
             continue
         nodes = affected & (stored.feature == index)
         nan_is_missing = (missing_left[nodes] == stored.missing_left[nodes]).all()
-        if nan_is_missing and -2 * ZERO < below < 0 <= high < 2 * ZERO:
+        if nan_is_missing and -2 * ZERO < low <= 0 <= high < 2 * ZERO:
             zero_is_missing |= nodes
         elif accept_sentinels and uses[feature.column] == 1:
-            sentinels[:2, feature.column] = np.nextafter(below, np.inf), high
+            sentinels[:2, feature.column] = low, high
             if not nan_is_missing:
                 imputed = numbers_of(inputs.levels, index)[-1:]
                 sentinels[2, feature.column] = restate(inputs, np.array([index]), imputed)[0]
                 missing_left[nodes] = stored.missing_left[nodes]
         # A scaler's centre is one arbitrary float, which matters only if real rows hold it.
-        elif feature.offset == 0 or column.step or ((below < values) & (values <= high)).any():
+        elif feature.offset == 0 or column.step or ((low <= values) & (values <= high)).any():
             raise UnsupportedModel(
-                f"The model takes the number {high:.7g} in column {column.name!r} for missing. "
+                f"The model takes the number {round(high, 30):.7g} "
+                f"in column {column.name!r} for missing. "
                 + (
                     "Give the ColumnTransformer sparse_threshold=0."
                     if native.absent_is_missing and inputs.are_sparse
