@@ -32,8 +32,8 @@ def pair(rng, strength, stay=0.8):
 
 
 def p_value(source, target, grid=ONE, **options):
-    if "trial_permutations" not in options:
-        options.setdefault("shifts", fdfi.spread_shifts(len(source), 39))
+    if not options.keys() & {"shifts", "trial_permutations"}:
+        options["shifts"] = fdfi.spread_shifts(len(source), 39)
     result = fdfi.transfer_entropy_parameter_sensitivity(source, target, **grid, **options)
     return result.max_statistic_p_value or result.columns["upper_tail_p_value"].min()
 
@@ -186,7 +186,7 @@ def reference_error(kind, entry, series):
 
 
 def run(options):
-    runs = options.runs or 400
+    runs = options.runs or 2000
     for title, cases in (("Tests", CASES), ("Procedures to avoid", UNSOUND)):
         rows = []
         for name, case in cases.items():
@@ -195,7 +195,7 @@ def run(options):
                     {"Case": name, "False positives": f"{rejection_rate(case, 0, runs):.1%}"}
                 )
                 if cases is CASES:
-                    rows[-1]["Power"] = f"{rejection_rate(case, 0.05, runs):.0%}"
+                    rows[-1]["Power"] = f"{rejection_rate(case, 0.05, min(runs, 400)):.0%}"
         if rows:
             print_table(f"{title}, {runs:,} simulations each", rows)
     if options.data is not None:

@@ -128,6 +128,8 @@ def test_inputs_are_left_alone():
         (np.full(600, np.nan), {}, "Every sample of source is missing"),
         (np.where(GAPS, np.inf, X), {}, "infinite"),
         ([], {}, "it has 0"),
+        (np.c_[X, Z], {}, "rows would be read as trials"),
+        ((tuple(X), tuple(Z)), {"target": [0, 1]}, "tuple is read as one state"),
         ("x", {}, "data="),
         ("xx", {"data": {"x": X}}, "Did you mean 'x'"),
         (pd.DataFrame({"a": X, "b": X}), {}, "table of 2 columns"),

@@ -39,6 +39,13 @@ class Design(Record):
     def title(self) -> str:
         return f"Transfer entropy from {self.source} to {self.target}"
 
+    def heading(self) -> str:
+        given = f", given {', '.join(name for name, _, _ in self.conditions)}"
+        facts = [" and ".join(self.estimators), counted(self.n_observations, "sample")]
+        facts += [f"{self.n_trials:,} trials"] * (self.n_trials > 1)
+        facts += [f"{self.n_incomplete:,} incomplete"] * (self.n_incomplete > 0)
+        return f"{self.title()}{given if self.conditions else ''} ({', '.join(facts)})"
+
     def sentence(self) -> str:
         given = " and ".join(f"{n} (history {h}, lag {lag})" for n, h, lag in self.conditions)
         names = [
@@ -54,7 +61,7 @@ class Design(Record):
             text += f" in {self.n_trials:,} trials, with no window crossing a trial"
         if self.n_incomplete:
             text += (
-                f"; windows touching a missing value ({self.n_incomplete:,} times) were left out"
+                f"; windows using any of the {self.n_incomplete:,} incomplete samples were left out"
             )
         return text + "."
 

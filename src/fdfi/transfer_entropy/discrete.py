@@ -50,10 +50,10 @@ class Transitions:
     def by_outcome(self) -> Array:
         """Every time, with its context and next state, sorted by those two.
 
-        Distant times alternate, so that counting a persistent run does not wait on one counter.
+        Neighbouring times are parted, so that a persistent run does not wait on one counter.
         """
         n_samples = len(self.contexts.codes)
-        times = np.arange(-(-n_samples // 8) * 8).reshape(8, -1).T.ravel()
+        times = np.arange(n_samples + -n_samples % 32).reshape(-1, 32).T.ravel()
         times = times[times < n_samples]
         keys = self.contexts.codes.astype(np.int64) * self.following.size + self.following.codes
         # NumPy sorts 16-bit keys in linear time.

@@ -121,7 +121,7 @@ class TransferEntropyEstimate(Result):
         return self._specification() | {name: getattr(self, name) for name in names}
 
     def _heading(self) -> str:
-        return self.design.title()
+        return self.design.heading()
 
     def _printed_frame(self) -> "pd.DataFrame":
         return _short(_frame([self._row()]))
@@ -201,7 +201,7 @@ class TransferEntropyTest(Result):
     def _heading(self) -> str:
         design = self.observed.design
         return "\n".join(
-            [design.title(), f"Null: {self.null.rule(design)}", *self.null.notes(design)]
+            [design.heading(), f"Null: {self.null.rule(design)}", *self.null.notes(design)]
         )
 
     def _printed_frame(self) -> "pd.DataFrame":
@@ -320,7 +320,7 @@ class TransferEntropySensitivity(Result):
         )
 
     def _heading(self) -> str:
-        lines = [f"{self.design.title()}: {counted(self.n_specifications, 'specification')}"]
+        lines = [f"{self.design.heading()}: {counted(self.n_specifications, 'specification')}"]
         if self.null is not None:
             lines.append(f"Null: {self.null.rule(self.design)}; p is unadjusted")
             if self.max_statistic_p_value is not None:

@@ -15,6 +15,7 @@ MAX_SAMPLES = 2**29  # keeps every code and table position within 32 bits
 _MOST_FRACTIONAL_STATES = 20
 _MOST_WHOLE_STATES = 500
 _NARROW_SPAN = 16
+_FEW_COLUMNS = 5
 
 
 class Samples(NamedTuple):
@@ -38,14 +39,16 @@ def is_series(value: Any) -> bool:
 
 def read_samples(series: Any, name: str) -> Samples:
     """Read a sequence, a list of trials, or a 2-D array with one trial per row."""
+    if container_of(series) != "numpy":
+        if series.shape[1] != 1:
+            raise ValueError(f"{name} is a table of {series.shape[1]} columns; pass one of them.")
+        series = np.asarray(series)
     if isinstance(series, str | bytes | Mapping | Set) or not isinstance(series, Iterable):
         hint = " To use a column's name, pass its table as data=." * isinstance(series, str)
         raise TypeError(
             f"{name} must be a sequence of samples or a list of trials; "
             f"got {type(series).__name__}.{hint}"
         )
-    if container_of(series) != "numpy" and series.shape[1] != 1:
-        raise ValueError(f"{name} is a table of {series.shape[1]} columns; pass one of them.")
     values = _as_vector(series)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
@@ -53,6 +56,11 @@ def read_samples(series: Any, name: str) -> Samples:
         raise ValueError(f"{name} must have one dimension, or two (trials × samples).")
     lengths = None
     if values.ndim == 2:
+        if values.shape[1] <= _FEW_COLUMNS < len(values):
+            raise ValueError(
+                f"{name} has the shape {values.shape}, and its rows would be read as trials. Pass "
+                f"one column, or list({name}) if the trials really are that short."
+            )
         values, lengths = values.reshape(-1), [values.shape[1]] * len(values)
     elif len(values) and is_series(values[0]):
         values, lengths = _concatenate(values, name)
@@ -168,6 +176,11 @@ def read_states(values: Any, name: str) -> tuple[Labels, Array | None]:
         labels, numbers = _label(values, name)
         if numbers is not None:
             _refuse_continuous(numbers, len(values), name)
+        elif labels.size == len(values) and isinstance(values[0], tuple):
+            raise ValueError(
+                f"Every sample of {name} is a different tuple. A tuple is read as one state; "
+                "pass trials as lists or arrays."
+            )
     return Labels(_restore(labels.codes, present), labels.size), present
 
 

@@ -81,14 +81,15 @@ def circular_shifts(shifts: Any, lengths: Array) -> Surrogates:
     period = math.lcm(*set(lengths.tolist()))
     seen: dict[int, int] = {}
     for shift in declared:
-        if isinstance(shift, bool) or not isinstance(shift, int | np.integer) or abs(shift) >> 62:
+        is_whole = isinstance(shift, int | np.integer) and not isinstance(shift, bool)
+        if not is_whole or abs(int(shift)) > 2**62:
             raise ValueError(f"shifts must be whole numbers of samples; got {shift!r}.")
         turn = int(shift) % period
         if turn == 0:
             raise ValueError(f"The shift {shift} leaves the source where it is; remove it.")
         if turn in seen:
             raise ValueError(f"The shifts {listing([seen[turn], shift])} give the same surrogate.")
-        seen[turn] = shift
+        seen[turn] = int(shift)
     return Surrogates(np.array(declared, np.int64), np.arange(len(lengths))[None])
 
 
