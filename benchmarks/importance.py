@@ -54,9 +54,10 @@ def probability_or_value(model):
 
 
 def peer_times(name, correlation):
-    from fdfi.explainers import OTExplainer
     from hidimstat import CFI
     from sklearn.inspection import permutation_importance
+
+    from fdfi.explainers import OTExplainer
 
     warnings.simplefilter("ignore")
     model, data, labels, X, y = problem(name, correlation)

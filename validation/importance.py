@@ -32,7 +32,7 @@ def explain(world, design, seed):
 
 def simulate(world, design, runs):
     """For each method: coverage, its worst feature, se over spread, and false positives."""
-    results = [explain(world, design, seed) for seed in range(runs)]
+    results = [explain(world, design, seed) for seed in range(10_000, 10_000 + runs)]
     figures = {}
     for method in ("cpi", "scpi"):
         truth = world.truth(method, "labels" in design)

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from fdfi.core.model import adapt_model
@@ -26,6 +28,18 @@ def test_a_classifier_gets_its_own_columns_and_gives_probabilities(table):
 
 def test_a_model_trained_on_arrays_gets_arrays():
     model = LinearRegression().fit(FRAME.to_numpy(), FRAME["b"])
+    np.testing.assert_allclose(predictions(model, FRAME), FRAME["b"])
+
+
+def test_a_pipeline_that_records_no_names_still_gets_its_frame():
+    class Pick(TransformerMixin, BaseEstimator):
+        def fit(self, X, y=None):
+            return self
+
+        def transform(self, X):
+            return X[["b"]]
+
+    model = make_pipeline(Pick(), LinearRegression()).fit(FRAME, FRAME["b"])
     np.testing.assert_allclose(predictions(model, FRAME), FRAME["b"])
 
 

@@ -163,6 +163,7 @@ def read_targets(y: Any, n_rows: int, model: Model, loss: Loss, all_known: bool 
         ) from error
     if loss.needs_probabilities and not np.isin(targets, (0, 1)).all():
         raise ValueError(
-            f"loss={loss.name!r} needs y to be 0 or 1, but y holds {listing(np.unique(targets), 4)}."
+            f"loss={loss.name!r} needs y to be 0 or 1, "
+            f"but y holds {listing(np.unique(targets), 4)}."
         )
     return targets

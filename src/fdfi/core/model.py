@@ -59,10 +59,9 @@ class Model:
         schema, order = self.schema, list(range(len(self.schema)))
         trained = _trained_names(self.estimator)
         if trained is None:
-            is_plain = not any(column.is_discrete or column.step for column in schema.columns)
-            if is_plain and type(self.estimator).__module__.startswith("sklearn."):
+            if self._was_fitted_on_arrays():
                 floats = tuple(replace(c, dtype=np.dtype(float)) for c in schema.columns)
-                return schema if schema.container == "numpy" else Schema(floats, "numpy"), order
+                return Schema(floats, "numpy"), order
             return schema, order
         if schema.container == "numpy" and len(trained) == len(schema):
             named = (replace(c, name=n) for c, n in zip(schema.columns, trained, strict=True))
@@ -83,6 +82,20 @@ class Model:
             raise ValueError(f"The model was not trained on the column {listing(extra)}; drop it.")
         order = [position[name] for name in trained]
         return replace(schema, columns=tuple(schema.columns[index] for index in order)), order
+
+    def _was_fitted_on_arrays(self) -> bool:
+        """Whether scikit-learn would have kept the names of this numeric table, and has none."""
+        return (
+            self.schema.container != "numpy"
+            and type(self.estimator).__module__.startswith("sklearn.")
+            and hasattr(self.estimator, "n_features_in_")
+            and all(
+                isinstance(column.name, str)
+                and column.kind != "date"
+                and all(isinstance(level, int | float) for level in column.levels)
+                for column in self.schema.columns
+            )
+        )
 
     def _call(self, codes: Array) -> Array:
         schema, order = self.input_schema()

@@ -227,7 +227,8 @@ def _merge_levels(known: Column, new: Column, codes: Array, argument: str) -> tu
         if foreign:
             raise ValueError(
                 f"Column {known.name!r} of {argument} has the level {listing(foreign)}, which is "
-                f"not among its categories: {listing(known.levels if allowed is None else allowed)}."
+                "not among its categories: "
+                f"{listing(known.levels if allowed is None else allowed)}."
             )
         position.update({level: len(known.levels) + index for index, level in enumerate(unseen)})
         known = replace(known, levels=(*known.levels, *unseen))

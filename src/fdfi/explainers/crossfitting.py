@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fdfi.core.checks import check_vector
 from fdfi.core.losses import read_targets
 from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
 from fdfi.core.parallel import row_blocks, run_tasks
@@ -14,7 +13,13 @@ from fdfi.core.types import Array, Table
 from fdfi.explainers.disentangling import Diagnoser, DisentanglingExplainer, FittedLater
 from fdfi.explainers.ot import OTExplainer
 from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_free_rows
-from fdfi.importance.folds import fit_estimator, is_classifier, split_rows, uses_one_core
+from fdfi.importance.folds import (
+    class_labels,
+    fit_estimator,
+    is_classifier,
+    split_rows,
+    uses_one_core,
+)
 from fdfi.importance.inputs import jackknife_groups, make_background
 from fdfi.importance.resampling import TARGETS, Explained, Run, resample
 from fdfi.importance.result import ImportanceResult
@@ -101,9 +106,7 @@ class Crossfitting(Explainer[ImportanceResult]):
             if y is None:
                 raise ValueError(f"The {type(estimator).__name__} is not fitted, so y is needed.")
             # Until there is a fitted model, this one says how labels become targets.
-            classes = (
-                np.unique(check_vector("y", y, len(codes))) if is_classifier(estimator) else None
-            )
+            classes = class_labels(y, len(codes)) if is_classifier(estimator) else None
             self._model = Model(model, estimator, schema, classes, _width(y, classes))
         else:
             self._model = adapt_model(model, schema, codes)
@@ -233,6 +236,4 @@ def _width(y: Any, classes: Array | None) -> int:
     """The number of outputs that a model of these labels will have."""
     if classes is None:
         return np.shape(y)[1] if np.ndim(y) == 2 else 1
-    if len(classes) < 2:
-        raise ValueError(f"y has the single class {classes[0]!r}.")
     return 1 if len(classes) == 2 else len(classes)

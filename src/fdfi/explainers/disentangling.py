@@ -55,13 +55,13 @@ class Diagnoser:
     """A transport's diagnostics, computed on the first call."""
 
     def __init__(self, transport: Transport, settings: Settings) -> None:
-        self._transport, self._settings = transport, settings
+        self._transport, self._rng = transport, settings.rng("diagnose")
 
     @cached_property
     def _value(self) -> "Diagnostics":
         from fdfi.transport.diagnostics import diagnose
 
-        return diagnose(self._transport, self._settings.rng("diagnose"))
+        return diagnose(self._transport, self._rng)
 
     def __call__(self) -> "Diagnostics":
         return self._value

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn import base, model_selection
 from sklearn.utils.validation import has_fit_parameter
 
-from fdfi.core.checks import check_count
+from fdfi.core.checks import check_count, check_vector, listing
 from fdfi.core.model import Model, adapt_model
 from fdfi.core.parallel import worker_count
 from fdfi.core.table import Schema
@@ -19,6 +19,19 @@ from fdfi.inference.estimate import Design
 
 def is_classifier(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba")
+
+
+def class_labels(y: Any, n_rows: int) -> Array:
+    """The sorted classes that a classifier would learn from these labels."""
+    classes = np.unique(check_vector("y", y, n_rows))
+    if len(classes) < 2:
+        raise ValueError(f"y has the single class {listing(classes)}.")
+    if (classes.dtype.kind == "f" and (classes % 1).any()) or len(classes) > n_rows / 2:
+        raise ValueError(
+            f"y has {len(classes)} different values, such as {listing(classes, 3)}, which do not "
+            "look like classes. Use a regressor."
+        )
+    return classes
 
 
 def split_rows(

@@ -1,7 +1,5 @@
 """Each row's score, from its own prediction and the shifts that the draws cause."""
 
-import numpy as np
-
 from fdfi.core.losses import Loss
 from fdfi.core.types import Array
 

@@ -29,7 +29,7 @@ _KEYS = (*_COLUMNS, "reject_null", "ranking", "margin", "margin_method", "altern
 
 
 class ResultMapping(Result, Mapping[str, Any]):
-    """A result that is also a read-only mapping. It equals only itself, as its values are arrays."""
+    """A result that is also a read-only mapping. Holding arrays, it equals only itself."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
