@@ -164,7 +164,8 @@ def plot_local_transfer_entropy(
     ax.axhline(mean, color=RED, linewidth=1.2, label=f"Mean, {mean:.3g} bits")
     ax.set(xlabel="Sample", ylabel="Local transfer entropy (bits)")
     ax.set_title(plain(result.design.title(), 70))
-    ax.legend(loc="upper right")
+    ax.margins(y=0.18)
+    ax.legend(frameon=False, loc="upper right")
     return finish(ax, show)
 
 
