@@ -205,3 +205,11 @@ def test_too_few_rows_to_judge_plausibility(loans):
     explainer = CalibratedExplainer(loans.model, loans.x_cal[:30], loans.y_cal[:30])
     with pytest.warns(UserWarning, match="every rule is kept"):
         explainer.explore_alternatives(loans.x).plausible_explanations()
+
+
+def test_plausibility_of_a_very_wide_table():
+    x = np.random.default_rng(0).normal(size=(200, 520))
+    x[0] *= 5
+    explainer = CalibratedExplainer(lambda x: x[:, 0] + x[:, -1], x[20:], x[20:, 1])
+    p_values = [each[-1].plausibility for each in explainer.explore_alternatives(x[:20])]
+    assert p_values[0] < 0.05 < np.median(p_values)

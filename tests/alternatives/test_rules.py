@@ -319,3 +319,34 @@ def test_inputs_are_not_changed_or_kept():
     x[:], y[:] = 0, 0
     pd.testing.assert_frame_equal(found.add_conjunctions().to_frame(), expected)
     assert all(len(rule.conditions[0].values) == 1 for rule in found[0])
+
+
+def test_times_keep_their_zone_and_rows_their_names():
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2020-01-01", tz="Europe/Paris")
+    x = pd.DataFrame({"seen": start + pd.to_timedelta(rng.integers(10**6, size=90), "s")})
+    x.index = pd.date_range("2021", periods=90, unit="ns")
+
+    def model(x):
+        return (x["seen"] - start).dt.total_seconds()
+
+    explainer = CalibratedExplainer(model, x, model(x) + rng.normal(size=90))
+    found = explainer.explore_alternatives(x[:5])
+    assert found[1].row == x.index[1]
+    assert check_examples(explainer, x[:5], found) > 4
+
+
+def test_forests_with_gaps_other_column_orders_and_own_methods():
+    class Shifted(ensemble.RandomForestRegressor):
+        def predict(self, x):
+            return super().predict(x) + (x["a"] > 2).to_numpy()
+
+    x, y = noisy_rows(np.random.default_rng(0), 400)
+    x = pd.DataFrame(x, columns=list("abcd"))
+    rows = x[:40].mask(np.eye(40, 4, dtype=bool)).assign(a=lambda rows: 3 * rows["a"])
+    for kind, order in [(Shifted, "abcd"), *((Shifted.__base__, o) for o in ("abcd", "dcba"))]:
+        model = kind(6, random_state=0).fit(x[:200], y[:200])
+        explainer = CalibratedExplainer(model, x[200:][list(order)], y[200:])
+        shift = np.median(y[200:] - model.predict(x[200:]))
+        np.testing.assert_allclose(explainer.predict(rows), model.predict(rows) + shift)
+        assert check_examples(explainer, rows, explainer.explore_alternatives(rows)) > 50

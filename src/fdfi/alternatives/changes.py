@@ -38,7 +38,7 @@ class ChangedRows(NamedTuple):
 def unchanged(codes: Array) -> ChangedRows:
     n_rows = len(codes)
     return ChangedRows(
-        np.require(codes, requirements="CW"),
+        np.require(codes, requirements=["C", "W"]),
         np.arange(n_rows),
         np.empty((n_rows, 0), np.int64),
         np.empty((n_rows, 0)),

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -54,9 +55,8 @@ class ClassCalibration:
         ]
         if len(found) == 1:
             return found[0][:, :, None]
-        total = sum(triple[0] for triple in found)
         triples = np.stack(found, axis=2)
-        triples /= total[:, None]
+        triples /= reduce(np.add, (triple[0] for triple in found))[:, None]
         return np.minimum(triples, 1, out=triples)
 
 

@@ -50,7 +50,7 @@ class FittedDifficulty:
     level_effects: Array
 
     def __call__(self, schema: Schema, changed: ChangedRows, output: Array) -> Array:
-        output = np.require(output, requirements="CW")
+        output = np.require(output, requirements=["C", "W"])
         logs = _log_difficulty(*changed, output, self.curves, self.level_start, self.level_effects)
         return np.exp(logs, out=logs)
 
@@ -129,6 +129,15 @@ def _log_difficulty(
     level_start: Array,
     level_effects: Array,
 ) -> Array:
+    def term(j: int, value: float) -> float:
+        standard = min(max((value - curves[j, 0]) * curves[j, 1], -_CLIP), _CLIP)
+        effect = curves[j, 2] * standard + curves[j, 3] * abs(standard)
+        if np.isnan(value):
+            effect = curves[j, 4]
+        elif level_start[j + 1] > level_start[j] and level_start[j] + value < level_start[j + 1]:
+            effect = level_effects[level_start[j] + int(value)]
+        return np.rint(effect * (1 / _QUANTUM))
+
     n_columns = codes.shape[1]
     logs, own_terms = np.empty(len(rows)), np.empty(n_columns)
     row, own_total = -1, 0.0
@@ -136,25 +145,12 @@ def _log_difficulty(
         if rows[point] != row:
             row, own_total = rows[point], 0.0
             for j in range(n_columns):
-                own_terms[j] = _term(j, codes[row, j], curves, level_start, level_effects)
+                own_terms[j] = term(j, codes[row, j])
                 own_total += own_terms[j]
-        total = own_total + _term(n_columns, output[point], curves, level_start, level_effects)
+        total = own_total + term(n_columns, output[point])
         for part in range(features.shape[1]):
             j = features[point, part]
             if j >= 0:
-                term = _term(j, values[point, part], curves, level_start, level_effects)
-                total += term - own_terms[j]
+                total += term(j, values[point, part]) - own_terms[j]
         logs[point] = total * _QUANTUM
     return logs
-
-
-@kernel()
-def _term(j: int, value: float, curves: Array, level_start: Array, level_effects: Array) -> float:
-    if np.isnan(value):
-        term = curves[j, 4]
-    elif 0 <= value < level_start[j + 1] - level_start[j]:
-        term = level_effects[level_start[j] + int(value)]
-    else:
-        standard = min(max((value - curves[j, 0]) * curves[j, 1], -_CLIP), _CLIP)
-        term = curves[j, 2] * standard + curves[j, 3] * abs(standard)
-    return np.rint(term / _QUANTUM)

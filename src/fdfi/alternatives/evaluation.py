@@ -1,7 +1,7 @@
 """Evaluating rules: from conditions to changed rows, and from their predictions back."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,24 +39,32 @@ def evaluate(
     in each batch, which saves a call of the model.
     """
     rows, owner, parts = (np.array(a, np.int64, order="C") for a in (rows, owner, parts))
-    table = [np.array(a) for a in (conditions.feature, conditions.value_start, conditions.values)]
-    counts = _count_points(parts, table[1])
+    value_start = np.array(conditions.value_start)
+    table = (np.array(conditions.feature), value_start, np.array(conditions.values))
+    counts, design = _count_points(parts, value_start), _sample_design(parts.shape[1])
     ends = np.abs(counts).cumsum()
     edges = ends.searchsorted(np.arange(0, ends[-1] if len(ends) else 1, POINTS_PER_BATCH), "right")
     example, numbers = np.empty(parts.shape), np.empty((len(parts), 8))
     labels = np.empty(len(parts), np.int32)
+    cutoff = np.inf if query.task == "regression" else 0.5
     for start, stop in zip(edges, [*edges[1:], len(parts)], strict=True):
         batch = slice(start, stop)
-        rules = (rows, owner[batch], counts[batch])
-        points = _expand(*rules, parts[batch], *table, _sample_design(parts.shape[1]))
-        changed = ChangedRows(query.codes, *points)
+        rules = (owner[batch], counts[batch])
+        changed = ChangedRows(query.codes, *_expand(rows, *rules, parts[batch], *table, design))
         triples = np.ascontiguousarray(query.assess(changed).triples)
         own_labels = query.labels(triples[:, : len(rows)])
         own_triples = np.array(query.follow(triples[:, : len(rows)], own_labels))
         slack = tolerances(own_triples, query.task)
-        cutoff = np.inf if query.task == "regression" else 0.5
-        judged = (triples, own_labels, slack, cutoff, distance_weights)
-        _summarise(*changed, *rules[1:], *judged, example[batch], numbers[batch], labels[batch])
+        judged: tuple[Any, ...] = (
+            *changed,
+            *rules,
+            triples,
+            own_labels,
+            slack,
+            cutoff,
+            distance_weights,
+        )
+        _summarise(*judged, example[batch], numbers[batch], labels[batch])
     found = RuleTable(owner.astype(np.int32), parts.astype(np.int32), example, numbers, labels)
     if query.grouping is not None:
         found = found.take(~np.isnan(numbers[:, 0]))

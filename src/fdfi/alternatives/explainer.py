@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fdfi.alternatives import fitting
-from fdfi.alternatives.classification import class_positions
+from fdfi.alternatives.classification import ClassCalibration, class_positions
 from fdfi.alternatives.constraints import Limit, read_limits
 from fdfi.alternatives.explanations import Explanations
 from fdfi.alternatives.features import (
@@ -16,17 +16,17 @@ from fdfi.alternatives.features import (
     read_calibration_table,
     read_cut_points,
     read_shares,
+    row_names,
 )
 from fdfi.alternatives.groups import fit_grouping
 from fdfi.alternatives.inquiry import Inquiry
 from fdfi.alternatives.predictor import Predictor, Query
 from fdfi.alternatives.regression import UNBOUNDED, read_percentiles
 from fdfi.alternatives.scoring import make_scorer
-from fdfi.alternatives.tables import ConditionTable, Context
+from fdfi.alternatives.tables import ConditionTable, Context, describe_column
 from fdfi.alternatives.thresholds import THRESHOLD_SCORES
 from fdfi.alternatives.venn_abers import SUMMARIES
 from fdfi.core.checks import check_choice, check_seed, check_vector
-from fdfi.core.containers import container_of
 from fdfi.core.table import find_columns
 from fdfi.core.types import Array, FilePath, Table
 
@@ -314,7 +314,9 @@ class CalibratedExplainer:
     def _own_output(self, x: Table, uq_interval: bool, threshold: Any) -> Array:
         if uq_interval or threshold is not None:
             raise ValueError("Intervals and thresholds need calibrated=True.")
-        model = self._predictor.scorer.model
+        model, fitted = self._predictor.scorer.model, self._predictor.calibration
+        if isinstance(fitted, ClassCalibration) and not fitted.scores_are_probabilities:
+            raise ValueError("This model gives raw scores, so its classes need calibrated=True.")
         schema, codes = model.schema.read(x, "x")
         return model.with_schema(schema).predict(codes)
 
@@ -336,12 +338,7 @@ class CalibratedExplainer:
             features, is_factual, read_cut_points(schema, given["cut_points"])
         )
         inquiry = Inquiry(query, self._maker.reference, features, moves, is_factual)
-        names = (
-            x.index.to_numpy(copy=True)
-            if container_of(x) == "pandas"
-            else np.arange(len(query.codes))
-        )
-        cases, rules = inquiry.single_rules(names)
+        cases, rules = inquiry.single_rules(row_names(x, len(query.codes)))
         settings = self._settings | self._predictor.settings(query, percentiles)
         if frozen := [
             name for name, limit in zip(schema.names, limits, strict=True) if limit.frozen
@@ -358,14 +355,10 @@ class CalibratedExplainer:
         names = self._class_names
         if query.task == "threshold":
             classes, names = (False, True), ("no", "yes")
-        columns = query.scorer.model.schema.columns
         return Context(
             "factual" if is_factual else "alternative",
             query.task,
-            tuple(
-                (c.name, c.kind, str(c.dtype) if c.kind == "date" else "", c.levels)
-                for c in columns
-            ),
+            tuple(map(describe_column, query.scorer.model.schema.columns)),
             self._level_labels,
             classes,
             names,

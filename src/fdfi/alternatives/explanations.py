@@ -51,7 +51,7 @@ class Explanation(RuleSet):
 
     @property
     def prediction(self) -> dict[str, Any]:
-        """The row's own ``predict``, ``low`` and ``high``, and the predicted class as ``classes``."""
+        """The row's own ``predict``, ``low`` and ``high``, and its class as ``classes``."""
         value, low, high = self.cases.triples[0].tolist()
         return {"predict": value, "low": low, "high": high, "classes": self.predicted_class}
 

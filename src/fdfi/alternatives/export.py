@@ -47,12 +47,12 @@ def row_records(readout: Readout) -> list[dict[str, Any]]:
 
 
 def rule_lists(explanation: "Explanation") -> dict[str, list[Any]]:
-    """``feature`` and ``value`` hold the position and the row's own value; lists in conjunctions."""
+    """``feature`` and ``value`` are the position and the row's own value, or lists of them."""
     readout = explanation._readout
-    columns, own = readout.context.columns, readout.cases.codes[0].tolist()
+    context, own = readout.context, readout.cases.codes[0].tolist()
     features = [[j for j in parts if j >= 0] for parts in readout.features.tolist()]
-    values = [[columns[j].value(own[j]) for j in parts] for parts in features]
-    lists = {
+    values = [[context.value(j, own[j]) for j in parts] for parts in features]
+    lists: dict[str, list[Any]] = {
         "rule": list(readout.texts),
         "feature": [parts[0] if len(parts) == 1 else parts for parts in features],
         "value": [parts[0] if len(parts) == 1 else parts for parts in values],

@@ -12,6 +12,7 @@ from fdfi.alternatives.moves import Feature, Moves, gather_moves
 from fdfi.alternatives.tables import Reference
 from fdfi.core.checks import listing
 from fdfi.core.columns import Column
+from fdfi.core.containers import container_of
 from fdfi.core.model import Model, estimator_behind
 from fdfi.core.table import Schema, find_columns, read_table
 from fdfi.core.types import Array, Table
@@ -48,7 +49,7 @@ def read_calibration_table(
 
 def describe_reference(schema: Schema, codes: Array, seed: int) -> Reference:
     """A float column that holds only whole numbers is treated as one of integers."""
-    is_whole = ~(codes > np.floor(codes)).any(axis=0)
+    is_whole = ((codes > np.floor(codes)).sum(axis=0) == 0).tolist()
     steps = [c.step or float(whole) for c, whole in zip(schema.columns, is_whole, strict=True)]
     return Reference(
         codes, np.array([c.is_discrete for c in schema.columns]), np.array(steps), seed
@@ -134,6 +135,17 @@ def read_shares(sample_percentiles: Sequence[float]) -> tuple[float, ...]:
             f"got {sample_percentiles!r}."
         )
     return tuple((given / 100).tolist())
+
+
+def row_names(x: Table, n_rows: int) -> Array:
+    """The index of a pandas table, and otherwise the positions."""
+    if container_of(x) != "pandas":
+        return np.arange(n_rows)
+    return (
+        x.index.to_numpy(copy=True)
+        if x.index.dtype.kind in "iu"
+        else x.index.to_numpy(object).copy()
+    )
 
 
 def _renamed(schema: Schema, feature_names: Sequence[Hashable] | None) -> Schema:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fdfi.alternatives.changes import unchanged
 from fdfi.alternatives.classification import ClassCalibration, fit_classes, read_classes
 from fdfi.alternatives.regression import UNBOUNDED, RegressionCalibration, fit_regression
 from fdfi.core.checks import listing
@@ -12,7 +11,7 @@ from fdfi.core.types import Array
 
 
 class Fit(NamedTuple):
-    """A calibration, and the calibration rows' observed and predicted targets or class positions."""
+    """A calibration, and its rows' observed and predicted targets or class positions."""
 
     calibration: ClassCalibration | RegressionCalibration
     classes: Array | None
@@ -21,7 +20,7 @@ class Fit(NamedTuple):
 
 
 def infer_mode(model: Model, output: Array, y: Array) -> str:
-    if model.classes is not None:
+    if model.classes is not None or getattr(model.function, "__name__", "") == "decision_function":
         return "classification"
     if output.min() < 0 or output.max() > 1 or len(set(y.tolist())) != 2:
         return "regression"
@@ -59,10 +58,7 @@ def fit_regressor(
         ) from error
     schema = model.schema
     fitted = fit_regression(schema, codes, output, observed, groups, difficulty_estimator, seed)
-    scale = (
-        None if fitted.difficulty is None else fitted.difficulty(schema, unchanged(codes), output)
-    )
-    predicted = fitted.intervals(UNBOUNDED).calibrate(output, scale, groups, groups)[0, :, 0]
+    predicted = fitted.intervals(UNBOUNDED).calibrate(output, fitted.scale, groups, groups)[0, :, 0]
     return Fit(fitted, None, observed, predicted)
 
 

@@ -133,7 +133,8 @@ class Feature:
         """The counterfactual search's moves, each to one value. None makes a value missing."""
         if self.is_discrete:
             return self._level_changes(to_missing=False)
-        limit, moves = self.limit, []
+        limit = self.limit
+        moves: list[Move] = []
         last = len(self.ranked) - 1
         coarse = {self.ranked.item(round(share * last)) for share in _COARSE}
         # Quantiles of the distinct values reach the tail of a column that is mostly zeros.

@@ -9,6 +9,7 @@ from fdfi.alternatives.rule_set import EQUAL_WIDTHS
 from fdfi.alternatives.rules import Rule
 from fdfi.alternatives.tables import Cases, Context
 from fdfi.alternatives.wording import event_text, value_text
+from fdfi.core.types import Array
 from fdfi.result import format_number
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 _RULES_NAMED = 3
 #: An example at or below this plausibility, or a rule below this support, gets a caution.
-IMPLAUSIBLE, _THIN_SUPPORT = 0.05, 10
+_IMPLAUSIBLE, _THIN_SUPPORT = 0.05, 10
 
 
 def counted(count: int, noun: str) -> str:
@@ -59,13 +60,27 @@ def sentences(explanation: "Explanation") -> list[str]:
 
 
 def preferred_order(explanation: "Explanation") -> "Explanation":
-    """Rules by how well they would serve: plausible, then small, then decisive, then strong."""
+    """Rules by how well they would serve: realistic, then small, then decisive, then strong."""
     readout = explanation._readout
     verdicts = readout.verdicts
-    keys = [-np.abs(verdicts.weights[:, 0])]
-    if explanation.context.task != "regression":
-        keys += [verdicts.is_potential, explanation.table.sizes]
-    return explanation[np.lexsort([*keys, readout.plausibility <= IMPLAUSIBLE])]
+    is_undecided = verdicts.is_potential & (explanation.context.task != "regression")
+    keys = [-np.abs(verdicts.weights[:, 0]), is_undecided, explanation.table.sizes]
+    return explanation[np.lexsort([*keys, _is_doubtful(explanation)])]
+
+
+def _is_doubtful(explanation: "Explanation") -> Array:
+    return (explanation._readout.plausibility <= _IMPLAUSIBLE) | (explanation._readout.support == 0)
+
+
+def _best(explanation: "Explanation", count: int) -> list[Rule]:
+    """The preferred rules, skipping those that only add to one already chosen."""
+    ordered = preferred_order(explanation)
+    chosen: dict[frozenset[int], Rule] = {}
+    for rule, padded in zip(ordered, ordered.table.parts.tolist(), strict=True):
+        parts = frozenset(padded) - {-1}
+        if len(chosen) < count and not any(other <= parts for other in chosen):
+            chosen[parts] = rule
+    return list(chosen.values())
 
 
 def _factual(explanation: "Explanation") -> list[str]:
@@ -75,7 +90,9 @@ def _factual(explanation: "Explanation") -> list[str]:
     for rule in explanation.rank(filter_top=_RULES_NAMED + 2):
         effect = "raises" if rule.weight > 0 else "lowers"
         size = _number(explanation.context, abs(rule.weight))
-        line = f"- {rule.text} ({_own_values(explanation, rule)}) {effect} it by {size}"
+        is_level = all(condition.lower == condition.upper for condition in rule.conditions)
+        own = "" if is_level else f" (here {_own_values(explanation, rule)})"
+        line = f"- {rule.text}{own} {effect} it by {size}"
         is_unsure = (
             explanation.context.task != "regression" and rule.weight_low < 0 < rule.weight_high
         )
@@ -84,11 +101,11 @@ def _factual(explanation: "Explanation") -> list[str]:
 
 
 def _counters(explanation: "Explanation") -> list[str]:
-    counters = preferred_order(explanation.counter_explanations())
+    counters = explanation.counter_explanations()
     total = counted(len(explanation), "alternative")
     if len(counters):
         lines = [f"{len(counters):,} of {total} would change the prediction:"]
-        return lines + [_describe(explanation, rule) for rule in counters[:_RULES_NAMED]]
+        return lines + [_describe(explanation, rule) for rule in _best(counters, _RULES_NAMED)]
     lines = [f"None of {total} would change the prediction."]
     if not explanation.context.conditions.searched.any():
         lines[0] += " add_counterfactuals() searches for several changes that would."
@@ -104,7 +121,7 @@ def _extremes(explanation: "Explanation") -> list[str]:
     for verb, rules in sides.items():
         if len(rules):
             lines.append(f"{len(rules):,} of {total} would {verb} it:")
-            lines += [_describe(explanation, rule) for rule in preferred_order(rules)[:2]]
+            lines += [_describe(explanation, rule) for rule in _best(rules, 2)]
         else:
             lines.append(f"None of {total} would {verb} it.")
     return lines
@@ -121,7 +138,7 @@ def _ensured(explanation: "Explanation") -> list[str]:
             f"No ensured alternative exists among these: none has an interval narrower than the "
             f"row's own ({own} wide)."
         ]
-    plausible = ensured[ensured._readout.plausibility > IMPLAUSIBLE]
+    plausible = ensured[~_is_doubtful(ensured)]
     best = (plausible if len(plausible) else ensured).rank("uncertainty")[0]
     count = f"{counted(len(ensured), 'alternative')} {'is' if len(ensured) == 1 else 'are'}"
     which = "narrowest plausible one" if 0 < len(plausible) < len(ensured) else "narrowest"
@@ -137,18 +154,19 @@ def _ensured(explanation: "Explanation") -> list[str]:
 def _describe(explanation: "Explanation", rule: Rule) -> str:
     context = explanation.context
     triple = _triple(context, rule.prediction, rule.uncertainty_low, rule.uncertainty_high)
-    line = f"- If {rule.text} ({_own_values(explanation, rule)}), it would be {triple}"
+    is_average = any(len(condition.values) > 1 for condition in rule.conditions)
+    verb = "average" if is_average else "be"
+    line = f"- If {rule.text} (now {_own_values(explanation, rule)}), it would {verb} {triple}"
     if context.task == "multiclass" and rule.verdict == "counter":
-        line += (
-            f", and the class {_class_name(context, context.classes.index(rule.predicted_class))}"
-        )
-    if any(len(set(condition.values)) > 1 for condition in rule.conditions):
+        name = _class_name(context, context.classes.index(rule.predicted_class))
+        line += f", and the class would be {name}"
+    if is_average:
         example = _number(context, rule.example_prediction)
         line += f". For example, {rule._readout.change_texts[rule._index]} gives {example}"
     if (support := rule.calibration_support) < _THIN_SUPPORT:
         rows = f"Only {counted(support, 'calibration row')}" if support else "No calibration row"
         line += f". {rows} {'meet' if support > 1 else 'meets'} this"
-    if rule.plausibility <= IMPLAUSIBLE:
+    if rule.plausibility <= _IMPLAUSIBLE:
         line += f". Such a row would be unusual (plausibility {rule.plausibility:.2g})"
     return line + "."
 
@@ -156,7 +174,7 @@ def _describe(explanation: "Explanation", rule: Rule) -> str:
 def _own_values(explanation: "Explanation", rule: Rule) -> str:
     codes, context = explanation.cases.codes[0], explanation.context
     values = [value_text(context, c.position, codes[c.position]) for c in rule.conditions]
-    return f"now {', '.join(values)}"
+    return ", ".join(values)
 
 
 def _class_name(context: Context, label: int) -> str:
@@ -164,7 +182,7 @@ def _class_name(context: Context, label: int) -> str:
     is_bare_label = name == str(context.classes[label]) and not isinstance(
         context.classes[label], str
     )
-    return f"class {name}" if is_bare_label else f"'{name}'"
+    return f"class {name}" if is_bare_label else "'" + name.strip("'") + "'"
 
 
 def _triple(context: Context, prediction: float, low: float, high: float) -> str:

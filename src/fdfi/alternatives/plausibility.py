@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fdfi.alternatives.changes import ChangedRows, unchanged
+from fdfi.core.checks import check_memory
 from fdfi.core.jit import kernel
 from fdfi.core.types import Array
 
 _MOST_ROWS = 10_000
 _MOST_CELLS = 2048
+_MOST_PAIRED_COLUMNS = 512
 _MOST_LEVELS = 40
 #: Surprises are whole multiples of this, so their sum is exact in any order.
 _QUANTUM = 2.0**-12
@@ -23,7 +25,7 @@ class PlausibilityTest:
     much rarer the row's pair of bins or levels is than the two would be by themselves.
 
     Attributes:
-        markers: For each column, its bin edges or its common levels, in order.
+        markers: For each column that is paired, its bin edges or its common levels, in order.
         cell_start: Where each column's cells start in ``surprise``.
         held: Each measure on the second half of the rows, sorted.
         held_ranks: For each of those rows, its lower count of rows at least as strange; sorted.
@@ -63,8 +65,8 @@ class PlausibilityTest:
         new_cells = np.zeros(changed.features.shape, np.int64)
         features, values = changed.features.ravel(), changed.values.ravel()
         order = features.argsort(kind="stable")
-        starts = features[order].searchsorted(np.arange(len(self.markers) + 1))
-        for position in np.flatnonzero(np.diff(starts)):
+        starts = features[order].searchsorted(np.arange(len(self.centre) + 1))
+        for position in np.flatnonzero(np.diff(starts)).tolist():
             chosen = order[starts[position] : starts[position + 1]]
             new_cells.ravel()[chosen] = self._cells_of(position, values[chosen])
         scaled = (changed.values - self.centre[changed.features]) * self.inverse_spread[
@@ -89,6 +91,8 @@ class PlausibilityTest:
 
     def _cells_of(self, position: int, values: Array) -> Array:
         """A column's cells are its bins or common levels, then other levels, then missing."""
+        if position >= len(self.markers):
+            return np.full(len(values), self.cell_start[-1])  # a cell that surprises none
         markers = self.markers[position]
         cells = markers.searchsorted(values)
         if self.is_discrete[position]:
@@ -105,7 +109,7 @@ def fit_plausibility(codes: Array, is_discrete: Array, seed: int) -> Plausibilit
     present = [values[~np.isnan(values)] for values in fitting.T]
     markers = [
         _common_levels(values, min(room, _MOST_LEVELS)) if discrete else _edges(values, n_bins)
-        for values, discrete in zip(present, is_discrete, strict=True)
+        for values, discrete in zip(present[:_MOST_PAIRED_COLUMNS], is_discrete, strict=False)
     ]
     is_numeric = [
         not discrete and len(values) > 0 and np.ptp(values) > 0
@@ -122,7 +126,7 @@ def fit_plausibility(codes: Array, is_discrete: Array, seed: int) -> Plausibilit
     )
     test = replace(
         test,
-        surprise=_surprises(test.cells(fitting), cell_start[-1]),
+        surprise=_surprises(test.cells(fitting)[:, : len(markers)], cell_start),
         precision=_precision(test.standardise(fitting), sum(is_numeric)),
     )
     strangeness = test.strangeness(unchanged(held))
@@ -142,18 +146,28 @@ def _edges(values: Array, n_bins: int) -> Array:
     return np.unique(np.sort(values)[np.arange(1, n_bins) * len(values) // n_bins])
 
 
-def _surprises(cells: Array, n_cells: int) -> Array:
-    """For each pair of cells, the squared log of expected over observed rows, where that is > 1."""
-    member = np.zeros((len(cells), n_cells), np.float32)
+def _surprises(cells: Array, cell_start: Array) -> Array:
+    """For each pair of cells, how much less likely either makes the other, as a log to the fourth.
+
+    A cell keeps back as much probability for unseen partners as its partners seen only once
+    suggest (Good-Turing), so one that always has the same partner is very surprised by another.
+    The high power lets one impossible pair outweigh many uncommon ones.
+    """
+    member = np.zeros((len(cells), cell_start[-1]), np.float32)
     np.put_along_axis(member, cells, 1, axis=1)
     observed = (member.T @ member).astype(float)
-    expected = np.outer(observed.diagonal(), observed.diagonal()) / len(cells)
-    shortfall = np.maximum(np.log((expected + 1) / (observed + 1)), 0)
-    return np.rint(shortfall**2 / _QUANTUM).astype(np.int32)
+    counts = observed.diagonal()
+    share = (counts + 0.5) / (len(cells) + 1)
+    seen_once = np.add.reduceat(observed == 1, cell_start[:-1], axis=1, dtype=float)
+    reserve = np.repeat(seen_once + 0.5, np.diff(cell_start), axis=1)
+    shortfall = np.log(share * (counts[:, None] + reserve) / (observed + reserve * share))
+    mutual = np.maximum(np.minimum(shortfall, shortfall.T), 0)
+    return np.pad(np.rint(mutual**4 / _QUANTUM).astype(np.int32), (0, 1))
 
 
 def _precision(standard: Array, n_numeric: int) -> Array:
     n_rows, n_columns = standard.shape
+    check_memory(32 * n_columns**2, f"Plausibility on {n_columns:,} columns", "Drop some columns.")
     ridge = 1e-4 + 0.02 * (n_numeric / n_rows) ** 2
     inverse = np.linalg.inv(standard.T @ standard / n_rows + ridge * np.eye(n_columns))
     return np.ascontiguousarray(inverse)

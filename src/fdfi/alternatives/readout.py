@@ -78,7 +78,7 @@ class Readout:
     def changes(self, rule: int) -> dict[Hashable, Any]:
         columns = self.context.columns
         cells = zip(self.features[rule].tolist(), self.example_codes[rule].tolist(), strict=True)
-        return {columns[j].name: columns[j].value(code) for j, code in cells if j >= 0}
+        return {columns[j].name: self.context.value(j, code) for j, code in cells if j >= 0}
 
     def frame(self, with_row: bool) -> "pd.DataFrame":
         import pandas as pd

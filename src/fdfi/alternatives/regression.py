@@ -62,10 +62,15 @@ class IntervalCalibration:
 
 @dataclass(frozen=True)
 class RegressionCalibration:
-    """What intervals and threshold probabilities are made from."""
+    """What intervals and threshold probabilities are made from.
+
+    Attributes:
+        scale: The difficulty of each calibration row, in their given order.
+    """
 
     groups: tuple[Residuals, ...]
     difficulty: FittedDifficulty | GivenDifficulty | None
+    scale: Array
 
     def intervals(self, percentiles: tuple[float, float]) -> IntervalCalibration:
         """Intervals between two percentiles; NaN in groups that are too small for them."""
@@ -141,7 +146,7 @@ def fit_regression(
         Residuals(output[rows], target[rows], scale[rows], count, centre)
         for rows, count, centre in zip(members, spent, centres, strict=True)
     )
-    return RegressionCalibration(tuple(residuals), difficulty)
+    return RegressionCalibration(tuple(residuals), difficulty, scale)
 
 
 def read_percentiles(given: Any) -> tuple[float, float]:

@@ -97,7 +97,7 @@ class Rule:
 
     @property
     def weight(self) -> float:
-        """Alternative: the rule's prediction less the row's. Factual: the row's less that outside."""
+        """The rule's prediction less the row's; if factual, the row's less that outside."""
         return self._readout.verdicts.weights.item(self._index, 0)
 
     @property
@@ -162,7 +162,7 @@ class Rule:
 
     @property
     def plausibility(self) -> float:
-        """A conformal p-value for the changed row. A small one means unlike the calibration rows."""
+        """A conformal p-value for the changed row: small if it is unlike the calibration rows."""
         return self._readout.plausibility.item(self._index)
 
     def __eq__(self, other: object) -> bool:
@@ -186,14 +186,15 @@ class Rule:
         return self._readout.numbers.item(self._index, column)
 
     def _condition(self, place: int, index: int) -> Condition:
-        table = self._readout.context.conditions
+        context = self._readout.context
+        table = context.conditions
         position = table.feature.item(index)
-        column = self._readout.context.columns[position]
+        column = context.columns[position]
 
         def bound(code: float) -> Any:
             if not math.isfinite(code):
                 return None
-            return code if column.kind == "integer" else column.value(code)
+            return code if column.kind == "integer" else context.value(position, code)
 
         lower, upper = table.bounds[index].tolist()
         return Condition(
@@ -204,5 +205,5 @@ class Rule:
             bound(upper),
             table.closed.item(index, 0),
             table.closed.item(index, 1),
-            tuple(column.value(code) for code in table.values_of(index).tolist()),
+            tuple(context.value(position, code) for code in table.values_of(index).tolist()),
         )

@@ -1,24 +1,25 @@
-"""The model's own output on changed rows: from its parameters where that is exact, else by calls."""
+"""The model's own output on changed rows, from its parameters or from calls."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fdfi.alternatives.changes import ChangedRows, unchanged
-from fdfi.alternatives.raw_scores import LinearScores, TreeScores
+from fdfi.alternatives.linear_scores import LinearScores
+from fdfi.alternatives.tree_scores import ForestScores, TreeScores
 from fdfi.core.model import Model, adapt_and_predict, estimator_behind
 from fdfi.core.table import Schema
 from fdfi.core.types import Array
-from fdfi.trees import from_lightgbm, from_sklearn, linear
+from fdfi.trees import from_sklearn, linear
 from fdfi.trees.classes import check_not_overridden, known_class
-from fdfi.trees.ensemble import TreeEnsemble, UnsupportedModel, apply_link
-from fdfi.trees.fold import fold_inputs
-from fdfi.trees.inputs import trace_inputs
+from fdfi.trees.ensemble import UnsupportedModel, apply_link
 from fdfi.trees.read import read_linear, read_trees
 from fdfi.trees.steps import split_pipeline
 
-_CHECKED_ROWS = 32
+_CHECKED_ROWS, _CHECKED_TREES = 32, 3
+Form = ForestScores | TreeScores | LinearScores
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,19 @@ class Scorer:
     """
 
     model: Model
-    form: TreeScores | LinearScores | None = None
+    form: Form | None = None
 
     def for_rows(self, schema: Schema, codes: Array) -> "Scorer":
         """The scorer for rows that may have brought new levels or missing values."""
         if schema is self.model.schema:
             return self
         model = self.model.with_schema(schema)
-        return Scorer(model, None if self.form is None else _read_form(model, codes, probe=True))
+        if self.form is None:
+            return Scorer(model)
+        checked = codes[_rows_to_check(codes)]
+        expected = model.predict(checked)
+        scorer = Scorer(model, _read_form(model, codes))
+        return scorer if _agree(scorer(unchanged(checked)), expected) else Scorer(model)
 
     def __call__(self, changed: ChangedRows) -> Array:
         if self.form is not None:
@@ -50,48 +56,78 @@ class Scorer:
 
 def make_scorer(model: Any, schema: Schema, codes: Array) -> tuple[Scorer, Array]:
     """A scorer, and its output on ``codes``."""
-    if _form_kind(estimator_behind(model)) is None:
+    estimator = estimator_behind(model)
+    kind = _form_kind(estimator)
+    if kind is None:
         adapted, output = adapt_and_predict(model, schema, codes)
         return Scorer(adapted), output
-    checked = np.linspace(0, len(codes) - 1, min(len(codes), _CHECKED_ROWS)).astype(np.intp)
+    if kind == "forest" and (scorer := _forest_scorer(estimator, schema, codes)):
+        return scorer, scorer(unchanged(codes))
+    checked = _rows_to_check(codes)
     adapted, expected = adapt_and_predict(model, schema, codes[checked])
-    has_gaps = any(column.has_missing or column.is_discrete for column in schema.columns)
-    scorer = Scorer(adapted, _read_form(adapted, codes, probe=has_gaps))
+    scorer = Scorer(adapted, _read_form(adapted, codes))
     output = scorer(unchanged(codes))
-    if (
-        scorer.form is None
-        or np.abs(output[checked] - expected).max() <= 1e-12 * np.abs(expected).max()
-    ):
+    if scorer.form is None or _agree(output[checked], expected):
         return scorer, output
     return Scorer(adapted), adapted.predict(codes)
 
 
+def _forest_scorer(forest: Any, schema: Schema, codes: Array) -> Scorer | None:
+    """Check the reading of a forest on its first trees: calling all is a third of a small job."""
+    if not hasattr(forest, "estimators_"):
+        return None
+    sample = copy.copy(forest)
+    sample.estimators_, sample.n_jobs = forest.estimators_[:_CHECKED_TREES], 1
+    checked = codes[_rows_to_check(codes)]
+    trial, expected = adapt_and_predict(sample, schema, checked)
+    if not _is_read_in_place(trial):
+        return None
+    if not _agree(Scorer(trial, _read_form(trial, codes))(unchanged(checked)), expected):
+        return None
+    method = forest.predict_proba if hasattr(forest, "predict_proba") else forest.predict
+    model = replace(trial, function=method, estimator=forest)
+    return Scorer(model, _read_form(model, codes))
+
+
+def _rows_to_check(codes: Array) -> Array:
+    """Rows from all over the table, and for each column one that misses it, if any does."""
+    spread = np.linspace(0, len(codes) - 1, _CHECKED_ROWS).astype(np.intp)
+    return np.union1d(spread, np.isnan(codes).argmax(axis=0))
+
+
+def _agree(found: Array, expected: Array) -> bool:
+    return np.abs(found - expected).max() <= 1e-12 * np.abs(expected).max()
+
+
 def _form_kind(estimator: Any) -> str | None:
-    """XGBoost and CatBoost are left out: one adds in single precision, and both are quick."""
+    """The boosting libraries are left out: they predict about as fast as they can be read."""
     try:
         final = split_pipeline(estimator)[1]
     except UnsupportedModel:
         return None
     if known_class(final, "sklearn", linear.CLASSES):
         return "linear"
-    if known_class(final, "sklearn", from_sklearn.CLASSES):
-        return "plain trees" if final is estimator else "trees"
-    return "trees" if known_class(final, "lightgbm", from_lightgbm.CLASSES) else None
+    if known_class(estimator, "sklearn", ("ForestRegressor", "ForestClassifier")):
+        return "forest"
+    return "trees" if known_class(final, "sklearn", from_sklearn.CLASSES) else None
 
 
-def _read_form(model: Model, codes: Array, probe: bool) -> TreeScores | LinearScores | None:
+def _read_form(model: Model, codes: Array) -> Form | None:
     kind = _form_kind(model.estimator)
     try:
         if kind == "linear":
             return LinearScores.of(read_linear(model, codes))
-        trees = read_trees(model, codes) if probe or kind == "trees" else _plain_trees(model, codes)
+        if kind == "forest" and _is_read_in_place(model):
+            check_not_overridden(model.estimator, "sklearn")
+            return ForestScores(model.estimator, model.classes is not None and model.n_outputs == 1)
+        trees = read_trees(model, codes)
     except UnsupportedModel:
         return None
-    return None if trees.zero_is_missing.any() else TreeScores.of(trees)
+    return None if trees.zero_is_missing.any() else TreeScores(trees)
 
 
-def _plain_trees(model: Model, codes: Array) -> TreeEnsemble:
-    """Trees on plain numbers. `read_trees` would probe them too, which is half of a small job."""
-    check_not_overridden(model.estimator, "sklearn")
-    inputs = trace_inputs(model, [], codes)
-    return fold_inputs(from_sklearn.read(model.estimator, inputs), inputs, codes, False)
+def _is_read_in_place(model: Model) -> bool:
+    """Whether a forest has one target, and takes the codes as they are."""
+    schema, order = model.input_schema()
+    is_number = (column.kind in ("continuous", "integer") for column in schema.columns)
+    return model.estimator.n_outputs_ == 1 and all(is_number) and order == sorted(order)

@@ -75,7 +75,8 @@ class Search:
     def _best_beams(self, beams: Array, scores: Array, coarse: Array) -> tuple[Array, Array]:
         """The extensions that go furthest, no two of them on the same features."""
         feature = self.moves.conditions.feature
-        tags = np.random.default_rng(0).integers(2**50, size=self.query.codes.shape[1])
+        # A set of features is known by the sum of their random tags.
+        tags = np.random.default_rng(0).integers(2**50, size=(self.query.codes.shape[1],))
         shape = (len(beams), beams.shape[1] * len(coarse))
         keys = (tags[feature[beams]].sum(axis=2)[:, :, None] + tags[feature[coarse]]).reshape(shape)
         scores, cases = scores.reshape(shape), np.arange(len(beams))

@@ -1,5 +1,6 @@
 """The arrays that explanations are made of. Nothing here needs the model."""
 
+import datetime
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from fdfi.core.checks import check_memory
-from fdfi.core.columns import Column, Kind
+from fdfi.core.columns import Column, Kind, is_duration
 from fdfi.core.records import Record
 from fdfi.core.types import Array
 
@@ -98,7 +99,7 @@ class Context(Record):
     """What all rows of one call share.
 
     Attributes:
-        features: Each column's name, kind, dtype and levels.
+        features: Each column as `describe_column` gives it.
         level_labels: Text to show for levels, by column and level.
     """
 
@@ -116,6 +117,12 @@ class Context(Record):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return tuple(Column(*feature) for feature in self.features)
+
+    def value(self, position: int, code: float) -> Any:
+        """The Python value behind a column's code, and ``None`` for a missing one."""
+        value = self.columns[position].value(code)
+        is_zoned = value is not None and self.columns[position].dtype == "zoned time"
+        return value.replace(tzinfo=datetime.UTC) if is_zoned else value
 
     @cached_property
     def worded(self) -> dict[int, tuple[str, float, float]]:
@@ -176,6 +183,16 @@ class RuleTable(Record):
 
     def with_owner(self, owner: Array) -> Self:
         return replace(self, owner=owner.astype(np.int32, copy=False))
+
+
+def describe_column(column: Column) -> tuple[Hashable, Kind, str, tuple[Any, ...]]:
+    """A column in values that can be saved: its name, kind, sort of time, and levels."""
+    time = ""
+    if column.kind == "date" and is_duration(column.dtype):
+        time = "duration"
+    elif any(getattr(column.dtype, name, None) for name in ("tz", "time_zone")):
+        time = "zoned time"
+    return column.name, column.kind, time, column.levels
 
 
 def collect_rules(tables: Iterable[RuleTable], capacity: int, width: int) -> RuleTable:

@@ -36,7 +36,8 @@ class EventCalibration:
         events, event_of_row = self._events
         scale = np.ones(len(output)) if difficulty is None else difficulty
         if groups is None and len(events) == 1:
-            return self._in_group(0, *events[0], output, scale)[:, :, None]
+            lower, upper = events[0]
+            return self._in_group(0, lower, upper, output, scale)[:, :, None]
         triples = np.full((3, len(output)), np.nan)
         keys = event_of_row[rows] + (0 if groups is None else groups * len(events))
         for key, points in partition(keys):

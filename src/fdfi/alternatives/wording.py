@@ -45,14 +45,14 @@ def join_parts(texts: Array, joint: str) -> list[str]:
 
 
 def value_text(context: Context, position: int, code: float) -> str:
-    value = context.columns[position].value(code)
+    value = context.value(position, code)
     if value is None:
         return "missing"
     if value in (labels := context.level_labels.get(position, {})):
         return str(labels[value])
     if isinstance(value, float):
         return _number(float(f"{value:.{7 if abs(value) < 1e7 else 15}g}"))
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+    if isinstance(value, datetime.datetime) and value.timetz() == datetime.time():
         return str(value.date())
     return str(value)
 

@@ -31,14 +31,14 @@ _MOST_BARS = 200
 _MOST_LABELS = 20
 _TRIANGLE_SIZE = (9.5, 4.8)
 _CLASS_COLOURS = (BLUE, RED, GREEN, AMBER, "#CC79A7", "#56B4E9", "black")
-_CLASS_MARKERS = "oX^sDvP*<>"
+_CLASS_MARKERS = "ox^sDv+*<>"
 
 
 def plot_rules(explanation: "Explanation", uncertainty: bool, ax: "Axes | None") -> "Axes":
     """A bar per rule: its weight if it is factual, otherwise its prediction."""
     if len(explanation) > _MOST_BARS:
         raise ValueError(
-            f"{len(explanation):,} rules are too many to draw; pass filter_top={_MOST_BARS} or fewer."
+            f"{len(explanation):,} rules are too many; set filter_top to {_MOST_BARS} or less."
         )
     ax = axes_for(ax, 8.0, _bars_height(explanation))
     rules = explanation.rules
@@ -91,7 +91,7 @@ def plot_overview(
 ) -> "Axes":
     """A point per row. ``marks`` are positions in ``class_names``, or targets if there are none."""
     ax = axes_for(ax)
-    size, alpha = (28, 0.7) if len(predictions) <= 1000 else (8, 0.4)
+    size, alpha = (28, 0.7) if len(predictions) <= 1000 else (14, 0.6)
     if marks is None:
         ax.scatter(predictions, widths, s=size, alpha=alpha, color=BLUE, linewidths=0)
     elif not class_names:
@@ -106,9 +106,12 @@ def plot_overview(
                 widths[members],
                 s=size,
                 alpha=alpha,
-                color=colour,
+                edgecolors=None if marker in "x+" else colour,
+                facecolors=colour
+                if marker in "x+"
+                else "none",  # hollow, since rows often coincide
                 marker=marker,
-                linewidths=0,
+                linewidths=1,
                 label=f" {plain(class_names[label])}",  # a leading underscore would hide it
             )
         ax.legend(title="Truth", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -204,10 +207,11 @@ def _frame(ax: "Axes", task: str, x: Array, widths: Array, zoom: bool) -> None:
         return
     width = np.linspace(0, 1, 200)
     half = width / 2
-    for edge in (width / (1 + width), 1 / (1 + width)):
-        ax.plot(edge, width, color="black", linewidth=0.8)
-    for edge in (0.5 / (1 + half), (0.5 + half) / (1 + half)):
-        ax.plot(edge, half, color=GREY, linewidth=0.8, linestyle=":")
+    if task != "multiclass":  # normalising over the classes moves points off these curves
+        for edge in (width / (1 + width), 1 / (1 + width)):
+            ax.plot(edge, width, color="black", linewidth=0.8)
+        for edge in (0.5 / (1 + half), (0.5 + half) / (1 + half)):
+            ax.plot(edge, half, color=GREY, linewidth=0.8, linestyle=":")
     top = min(1.02, max(1.25 * widths.max(), 0.01))
     margin = max(0.12 * np.ptp(x), 0.02) if zoom else 1.0
     ax.set_xlim(max(x.min() - margin, -0.02), min(x.max() + margin, 1.02))

@@ -1,0 +1,252 @@
+"""Raw scores of trees on changed rows, redoing only the paths that a change reaches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fdfi.alternatives.changes import ChangedRows
+from fdfi.core.jit import kernel
+from fdfi.core.parallel import row_blocks, run_tasks, worker_count
+from fdfi.core.types import Array
+from fdfi.trees.ensemble import Link, TreeEnsemble
+
+#: Points times trees, from which threads pay.
+_THREADED_WORK = 80_000
+
+
+class Grove(NamedTuple):
+    """Trees that share their node arrays, which are those of `TreeEnsemble`."""
+
+    roots: Array
+    first_output: Array
+    nodes: tuple[Array, ...]
+    leaves: Array
+
+
+@dataclass(frozen=True)
+class TreeScores:
+    """Any ensemble in its array form."""
+
+    trees: TreeEnsemble
+
+    @property
+    def link(self) -> Link:
+        return self.trees.link
+
+    def __call__(self, changed: ChangedRows) -> Array:
+        trees, n_trees = self.trees, len(self.trees.first_output)
+        splits = (trees.threshold, trees.missing_left, trees.level_start)
+        answers = np.append([False, True], trees.level_left)
+        nodes = (trees.feature, trees.left, trees.right, *splits, answers)
+        tasks = [
+            [Grove(trees.roots[block], trees.first_output[block], nodes, trees.value)]
+            for block in _share_out(n_trees, changed)
+        ]
+        return _total(tasks, changed, self._largest * n_trees, len(trees.base)) + trees.base
+
+    @cached_property
+    def _largest(self) -> float:
+        return _largest([self.trees.value])
+
+
+class ForestScores:
+    """A scikit-learn forest on plain numbers, read in place.
+
+    Copying a deep forest into the array form would take longer than explaining a hundred rows.
+    """
+
+    link: Link = "identity"
+
+    def __init__(self, forest: Any, is_binary: bool) -> None:
+        self._source = (forest, is_binary)
+        trees = [estimator.tree_ for estimator in forest.estimators_]
+        first, no_levels = (
+            np.zeros(1, np.int32),
+            np.full(max(t.node_count for t in trees), -1, "i1"),
+        )
+        answers = np.array([False, True])
+        self._groves = []
+        for tree in trees:
+            splits = (tree.threshold, tree.missing_go_to_left, no_levels, answers)
+            nodes = (tree.feature, tree.children_left, tree.children_right, *splits)
+            self._groves.append(Grove(first, first, nodes, tree.value[:, 0, int(is_binary) :]))
+        self._largest = (
+            1.0 if hasattr(forest, "classes_") else _largest([g.leaves for g in self._groves])
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForestScores, self._source
+
+    def __call__(self, changed: ChangedRows) -> Array:
+        with np.errstate(over="ignore"):  # scikit-learn's trees compare in single precision
+            codes, values = (a.astype(np.float32) for a in (changed.codes, changed.values))
+        groves = self._groves
+        tasks = [groves[block] for block in _share_out(len(groves), changed)]
+        changed = changed._replace(codes=codes.astype(float), values=values.astype(float))
+        width = groves[0].leaves.shape[1]
+        return _total(tasks, changed, self._largest * len(groves), width) / len(groves)
+
+
+def _largest(arrays: list[Array]) -> float:
+    return max(1e-280, *(max(array.max(), -array.min()) for array in arrays))
+
+
+def _share_out(n_trees: int, changed: ChangedRows) -> list[slice]:
+    workers = worker_count(None) if len(changed.rows) * n_trees > _THREADED_WORK else 1
+    return row_blocks(n_trees, -(-n_trees // workers))
+
+
+def _total(tasks: list[list[Grove]], changed: ChangedRows, bound: float, n_outputs: int) -> Array:
+    """The sum of each point's leaves, taken in whole numbers so that order does not matter."""
+    index, scale = _index_changes(*changed), 2.0 ** (61 - np.ceil(np.log2(bound)))
+    distinct, places = index[:2]
+    points = tuple(changed)
+
+    def add_up(groves: list[Grove]) -> Array:
+        sums = tuple(np.zeros((len(each), n_outputs), np.int64) for each in (distinct, places))
+        for grove in groves:
+            _add_leaves(points, index, *grove, scale, sums)
+        return sums[0].take(places, axis=0) + sums[1]
+
+    return sum(run_tasks(add_up, tasks, len(tasks))) / scale
+
+
+@kernel()
+def _index_changes(
+    codes: Array, rows: Array, features: Array, values: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The distinct rows, each point's place among them, and the changes by row and column."""
+    n_columns = codes.shape[1]
+    place_of_row, places = np.full(len(codes), -1), np.empty(len(rows), np.int64)
+    distinct, n_distinct = np.empty(len(rows), np.uint32), 0
+    for point in range(len(rows)):
+        if place_of_row[rows[point]] < 0:
+            place_of_row[rows[point]], distinct[n_distinct] = n_distinct, rows[point]
+            n_distinct += 1
+        places[point] = place_of_row[rows[point]]
+    starts = np.zeros(n_distinct * n_columns + 2, np.int64)
+    for point in range(len(rows)):
+        for part in range(features.shape[1]):
+            if features[point, part] >= 0:
+                starts[places[point] * n_columns + features[point, part] + 2] += 1
+    for cell in range(2, len(starts)):
+        starts[cell] += starts[cell - 1]
+    changers, new_values = np.empty(starts[-1], np.uint32), np.empty(starts[-1])
+    for point in range(len(rows)):
+        for part in range(features.shape[1]):
+            if features[point, part] >= 0:
+                cell = places[point] * n_columns + features[point, part] + 1
+                changers[starts[cell]], new_values[starts[cell]] = point, values[point, part]
+                starts[cell] += 1
+    return distinct[:n_distinct], places, starts, changers, new_values
+
+
+@kernel()
+def _add_leaves(
+    changed: tuple[Array, ...],
+    index: tuple[Array, ...],
+    roots: Array,
+    first_output: Array,
+    nodes: tuple[Array, ...],
+    leaves: Array,
+    scale: float,
+    sums: tuple[Array, ...],
+) -> None:
+    """Walk each row down each tree once, and a point only from where it leaves its row's path.
+
+    All walks advance a level at a time, without branching, which lets the processor overlap them.
+    """
+    codes, (distinct, places, starts, changers, new_values) = changed[0], index
+    feature, left, right, threshold, missing_left, level_start, answers = nodes
+    (row_sums, point_gains), n_points = sums, len(places)
+    own_node, node_of = np.empty(len(distinct), np.uint32), np.empty(n_points + 1, np.uint32)
+    walking, strays = np.empty(n_points + 1, np.uint32), np.empty(n_points + 1, np.uint32)
+    last_left, going_on = np.full(n_points, -1, np.int32), np.empty(n_points, np.bool_)
+    for tree in range(len(roots)):
+        for place in range(len(distinct)):
+            own_node[place], walking[place] = roots[tree], place
+        n_walking, n_strays = (len(distinct) if feature[roots[tree]] >= 0 else 0), 0
+        while n_walking:
+            for i in range(n_walking):
+                place = walking[i]
+                node = own_node[place]
+                column = np.uint32(feature[node])
+                split = (threshold[node], missing_left[node], level_start[node])
+                goes_left = answers[_answer(codes[distinct[place], column], *split)]
+                onward = _choose(goes_left, left[node], right[node])
+                cell = np.uint32(place * codes.shape[1] + column)
+                for entry in range(starts[cell], starts[cell + 1]):
+                    point = changers[entry]
+                    turns = answers[_answer(new_values[entry], *split)] != goes_left
+                    turns &= last_left[point] != tree
+                    strays[n_strays], node_of[n_strays] = point, left[node] + right[node] - onward
+                    last_left[point] = _choose(turns, tree, last_left[point])
+                    n_strays += turns
+                own_node[place] = onward
+            n_walking = _drop_arrived(walking, n_walking, own_node, feature, going_on)
+        _walk_strays(changed, nodes, strays, n_strays, node_of, walking, going_on)
+        for k in range(leaves.shape[1]):
+            output = first_output[tree] + k
+            for place in range(len(distinct)):
+                row_sums[place, output] += int(leaves[own_node[place], k] * scale)
+            for i in range(n_strays):
+                own_leaf = int(leaves[own_node[places[strays[i]]], k] * scale)
+                point_gains[strays[i], output] += int(leaves[node_of[i], k] * scale) - own_leaf
+
+
+@kernel()
+def _walk_strays(
+    changed: tuple[Array, ...],
+    nodes: tuple[Array, ...],
+    strays: Array,
+    n_strays: int,
+    node_of: Array,
+    walking: Array,
+    going_on: Array,
+) -> None:
+    """Move each stray point's node down to its leaf."""
+    codes, rows, features, values = changed
+    feature, left, right, threshold, missing_left, level_start, answers = nodes
+    for stray in range(n_strays):
+        walking[stray] = stray
+    n_walking = _drop_arrived(walking, n_strays, node_of, feature, going_on)
+    while n_walking:
+        for i in range(n_walking):
+            stray = walking[i]
+            point, node = strays[stray], node_of[stray]
+            value = codes[rows[point], feature[node]]
+            for part in range(features.shape[1]):
+                replaced = values[point, part]
+                value = replaced if features[point, part] == feature[node] else value
+            split = (threshold[node], missing_left[node], level_start[node])
+            node_of[stray] = _choose(answers[_answer(value, *split)], left[node], right[node])
+        n_walking = _drop_arrived(walking, n_walking, node_of, feature, going_on)
+
+
+@kernel()
+def _drop_arrived(
+    walking: Array, count: int, node_of: Array, feature: Array, going_on: Array
+) -> int:
+    """Keep the walks that are not at a leaf. The first loop's cache misses can all overlap."""
+    for i in range(count):
+        going_on[i] = feature[node_of[walking[i]]] >= 0
+    kept = 0
+    for i in range(count):
+        walking[np.uint32(kept)] = walking[i]
+        kept += going_on[i]
+    return kept
+
+
+@kernel()
+def _answer(value: float, threshold: float, missing_left: bool, level_start: int) -> np.uint32:
+    """Where ``answers`` says if a value goes left. Passing the array itself is far slower."""
+    if value != value:
+        return np.uint32(missing_left)
+    return np.uint32(2 + level_start + int(value) if level_start >= 0 else int(value <= threshold))
+
+
+@kernel()
+def _choose(condition: bool, chosen: int, otherwise: int) -> int:
+    return otherwise + (chosen - otherwise) * condition
