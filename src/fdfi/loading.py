@@ -8,6 +8,7 @@ from fdfi.core.types import FilePath
 from fdfi.importance.result import ImportanceResult
 from fdfi.inference.estimate import Estimate
 from fdfi.inference.intervals import Intervals
+from fdfi.sensitivity import ImportanceSensitivity
 from fdfi.shapley.result import ShapleyResult
 from fdfi.transfer_entropy.design import Design, Null
 from fdfi.transfer_entropy.results import (
@@ -19,7 +20,7 @@ from fdfi.transport.diagnostics import Diagnostics
 
 #: The only classes that a file can make `load` build.
 RECORDS: tuple[type[Record], ...] = (
-    *(ImportanceResult, ShapleyResult, Intervals, Estimate, Diagnostics),
+    *(ImportanceResult, ImportanceSensitivity, ShapleyResult, Intervals, Estimate, Diagnostics),
     *(TransferEntropyEstimate, TransferEntropyTest, TransferEntropySensitivity, Design, Null),
     *ALTERNATIVES,
 )

@@ -10,7 +10,7 @@ from fdfi.core.losses import read_targets
 from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
 from fdfi.core.parallel import row_blocks, run_tasks
 from fdfi.core.types import Array, Table
-from fdfi.explainers.disentangling import Diagnoser, DisentanglingExplainer, FittedLater
+from fdfi.explainers.disentangling import DisentanglingExplainer, FittedLater, check_explainer_class
 from fdfi.explainers.ot import OTExplainer
 from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_free_rows
 from fdfi.importance.folds import (
@@ -21,7 +21,8 @@ from fdfi.importance.folds import (
     uses_one_core,
 )
 from fdfi.importance.inputs import jackknife_groups, make_background
-from fdfi.importance.resampling import TARGETS, Explained, Run, resample
+from fdfi.importance.pooling import pool_runs
+from fdfi.importance.resampling import Explained, Run, resample
 from fdfi.importance.result import ImportanceResult
 from fdfi.inference.scores import Explainer
 from fdfi.transport.base import Transport
@@ -84,15 +85,7 @@ class Crossfitting(Explainer[ImportanceResult]):
         clusters: Any = None,
         **explainer_options: Any,
     ) -> None:
-        if not (
-            isinstance(explainer_class, type)
-            and issubclass(explainer_class, DisentanglingExplainer)
-        ):
-            raise TypeError(
-                "explainer_class must be OTExplainer, EOTExplainer or FlowExplainer; "
-                f"got {explainer_class!r}."
-            )
-        self._template = template = explainer_class(
+        self._template = template = check_explainer_class(explainer_class)(
             FittedLater(model),
             data,
             data_weight=sample_weight,
@@ -130,52 +123,22 @@ class Crossfitting(Explainer[ImportanceResult]):
         template = self._template
         codes, design, settings = template._codes, template._design, template._settings
         groups = jackknife_groups(design, codes.shape[1], settings.rng("groups"))
-        tests = np.bincount(np.concatenate([test for _, test in self._folds]), minlength=len(codes))
-        tested = np.flatnonzero(tests)
-        weights = np.ones(len(codes)) if design.weights is None else design.weights
-        rows = np.zeros(
-            (1 + self._with_free, len(settings.methods), len(TARGETS), len(tested), codes.shape[1])
-        )
-        predictions = np.zeros((len(tested), self._model.n_outputs))
-        replicates: Any = 0.0
-        shares: Any = 0.0
-        attenuation, paths, diagnose = 0.0, set(), None
-        for test, transport, run in self._runs(groups):
-            places, repeats = np.searchsorted(tested, test), tests[test, None]
-            for total, part in zip(rows, (run.rows, run.free_rows), strict=False):
-                total[:, :, places] += part / repeats
-            predictions[places] += run.predictions / repeats
-            share = (weights[test] / tests[test]).sum() / weights[tested].sum()
-            replicates = replicates + share * run.replicates
-            shares = shares + share * transport.shares @ transport.owners.T
-            attenuation += share * transport.attenuation
-            paths.add(run.path)
-            diagnose = diagnose or Diagnoser(transport, settings)
-        assert diagnose is not None
+        tested, run = pool_runs(self._runs(groups), [test for _, test in self._folds], design)
         design = design.take(tested)
         targets = None if self._targets is None else self._targets[tested]
         self._latest = assemble(
-            Run(
-                rows[0],
-                rows[1] if self._with_free else None,
-                replicates,
-                predictions,
-                " and ".join(sorted(paths)),
-            ),
+            run,
             design,
             template._schema,
             settings,
-            shares=shares,
-            attenuation=attenuation,
             options=self._options(),
-            fit=fit_summary(targets, predictions, design, self._model.classes is not None),
-            diagnose=diagnose,
+            fit=fit_summary(targets, run.predictions, design, self._model.classes is not None),
             groups=groups[tested],
             refitted=self._refitted,
         )
         return self._latest
 
-    def _runs(self, groups: Array) -> Iterator[tuple[Array, Transport, Run]]:
+    def _runs(self, groups: Array) -> Iterator[Run]:
         """Fit folds side by side, then explain each fold's rows side by side."""
         template, settings = self._template, self._template._settings
         estimator = self._model.estimator if self._refitted else None
@@ -203,11 +166,7 @@ class Crossfitting(Explainer[ImportanceResult]):
                     stream=index,
                     progress=f"Fold {index + 1} of {len(self._folds)}:",
                 )
-                yield (
-                    test,
-                    transport,
-                    replace(run, predictions=self._aligned(run.predictions, model)),
-                )
+                yield replace(run, predictions=self._aligned(run.predictions, model))
 
     def _aligned(self, predictions: Array, model: Model) -> Array:
         """Probabilities of every class, also those that a fold's training rows lacked."""

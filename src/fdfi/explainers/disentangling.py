@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
@@ -49,22 +48,6 @@ class FittedLater:
     """Stands in for the model when an explainer only lends its options to `Crossfitting`."""
 
     model: Any
-
-
-class Diagnoser:
-    """A transport's diagnostics, computed on the first call."""
-
-    def __init__(self, transport: Transport, settings: Settings) -> None:
-        self._transport, self._rng = transport, settings.rng("diagnose")
-
-    @cached_property
-    def _value(self) -> "Diagnostics":
-        from fdfi.transport.diagnostics import diagnose
-
-        return diagnose(self._transport, self._rng)
-
-    def __call__(self) -> "Diagnostics":
-        return self._value
 
 
 class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
@@ -140,12 +123,11 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
     def _prepare(self) -> None:
         """Fit the explainer's transport."""
         self.transport, self._groups = self._fitted(self._schema, self._design)
-        self._diagnose = Diagnoser(self.transport, self._settings)
 
     @property
     def diagnostics(self) -> "Diagnostics":
         """How independent the latents are, and how well they reproduce the background."""
-        return self._diagnose()
+        return self.transport.diagnostics
 
     def __call__(
         self, X: Table, y: Any = None, sample_weight: Any = None, clusters: Any = None
@@ -168,12 +150,11 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
         design = Design.checked(len(codes), sample_weight, clusters)
         targets = None if y is None else read_targets(y, len(codes), model, settings.loss)
 
-        transport, groups, diagnose = self.transport, self._groups, self._diagnose
+        transport, groups = self.transport, self._groups
         in_sample = _same_rows(codes, self._codes)
         redesigned = in_sample and _is_plain(self._design) and not _is_plain(design)
         if redesigned or schema is not self._schema:
             transport, groups = self._fitted(schema, design if redesigned else self._design)
-            diagnose = Diagnoser(transport, settings)
         explained = Explained(codes, targets, design)
         run = resample(
             model, transport, explained, settings, with_free=with_free, in_sample=in_sample
@@ -183,11 +164,8 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
             design,
             schema,
             settings,
-            shares=transport.shares @ transport.owners.T,
-            attenuation=transport.attenuation,
             options={"explainer": type(self).__name__, **self._options(), "labels": y is not None},
             fit=fit_summary(targets, run.predictions, design, model.classes is not None),
-            diagnose=diagnose,
             groups=groups if in_sample else None,
         )
         return self._latest
@@ -199,6 +177,14 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
         background = make_background(schema, self._codes, design, groups, rows, rng)
         with blas_threads_for(len(schema)):
             return self._fit_transport(background, rng), groups
+
+
+def check_explainer_class(cls: Any) -> type[DisentanglingExplainer]:
+    if not (isinstance(cls, type) and issubclass(cls, DisentanglingExplainer)):
+        raise TypeError(
+            f"explainer_class must be OTExplainer, EOTExplainer or FlowExplainer; got {cls!r}."
+        )
+    return cls
 
 
 def _is_plain(design: Design) -> bool:

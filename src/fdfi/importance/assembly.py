@@ -1,7 +1,6 @@
 """From the loop's per-row scores to a result."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,6 @@ from fdfi.importance.uncertainty import (
     with_transport_error,
 )
 from fdfi.inference.estimate import Design, Estimate
-
-if TYPE_CHECKING:
-    from fdfi.transport.diagnostics import Diagnostics
 
 
 def needs_free_rows(settings: Settings, has_labels: bool, refitted: bool) -> bool:
@@ -45,11 +41,8 @@ def assemble(
     schema: Schema,
     settings: Settings,
     *,
-    shares: Array,
-    attenuation: float,
     options: dict[str, Any],
     fit: dict[str, float],
-    diagnose: Callable[[], "Diagnostics"],
     groups: Array | None = None,
     refitted: bool = False,
 ) -> ImportanceResult:
@@ -58,8 +51,8 @@ def assemble(
     for index, method in enumerate(settings.methods):
         pair = []
         for target in range(len(TARGETS)):
-            rows, replicates = run.rows[index, target], run.replicates[index, target]
-            free = rows if run.free_rows is None else run.free_rows[index, target]
+            rows, free = run.rows[0, index, target], run.rows[-1, index, target]
+            replicates = run.replicates[index, target]
             estimate = design.estimate(rows)
             if design.clusters is None and not refitted:
                 estimate = with_tail_error(estimate, rows)
@@ -76,13 +69,13 @@ def assemble(
     return ImportanceResult(
         feature_names=schema.names,
         estimates=estimates,
-        rows=run.rows,
-        shares=shares,
-        attenuation=attenuation,
+        rows=run.rows[0],
+        shares=run.shares,
+        attenuation=run.attenuation,
         path=run.path,
         fit=fit,
         settings={**options, **settings.described(), "rows": design.n_rows},
-        diagnose=diagnose,
+        transport=run.transport,
     )
 
 

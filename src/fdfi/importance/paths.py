@@ -111,13 +111,14 @@ class LinearPath:
     def _kinds(self) -> tuple[list[int], list[int], list[int]]:
         """Columns whose terms are straight in the state, piecewise linear, and anything else."""
         channels = self.lines.channels
-        straight, curved, others = [], [], []
+        kinds: tuple[list[int], list[int], list[int]] = [], [], []
+        straight, curved, others = kinds
         for column, margin in enumerate(channels.margins[: channels.n_columns]):
             if column in channels.flag_of or isinstance(margin, Levels) or margin.step:
                 others.append(column)
             else:
                 (curved if isinstance(margin, NormalScores) else straight).append(column)
-        return straight, curved, others
+        return kinds
 
     def _curved_shifts(self, state: Array, steps: Array) -> Array:
         from fdfi.importance.curves import add_curved_shifts

@@ -41,18 +41,21 @@ class Run:
     """What the loop found.
 
     Attributes:
-        rows: (methods, targets, n, d) per-row scores.
-        free_rows: The same without labels, if they were asked for.
+        rows: (1 or 2, methods, targets, n, d) per-row scores; the second set is without labels.
         replicates: (methods, targets, 2, groups, d) jackknife changes in the mean scores, with
             and without blocks.
         predictions: (n, outputs).
+        shares: (d, d) the share of each feature's latents that each feature receives.
+        transport: The one to diagnose.
     """
 
     rows: Array
-    free_rows: Array | None
     replicates: Array
     predictions: Array
+    shares: Array
+    attenuation: float
     path: str
+    transport: Transport
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ def resample(
         stream: Separates the random draws of different runs.
     """
     codes, n_methods = explained.codes, len(settings.methods)
-    transport = transport.covering(codes)
+    fitted, transport = transport, transport.covering(codes)
     if not transport.shares.size:
         raise ValueError("Every column of the background is constant.")
     path = choose_path(model, transport, codes, settings.batch_size)
@@ -161,7 +164,8 @@ def resample(
                 responses.append(response)
                 responses = [reduce(add, responses)]
         replicates = responses[0].replicates(transport, settings, in_sample)
-    return Run(rows[0], rows[1] if with_free else None, replicates, predictions, path.name)
+    shares = transport.shares @ transport.owners.T
+    return Run(rows, replicates, predictions, shares, transport.attenuation, path.name, fitted)
 
 
 def _passes(

@@ -1,8 +1,7 @@
 """The result of a disentangling explainer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fdfi.core.checks import check_choice
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from fdfi.report.page import Page
+    from fdfi.transport.base import Transport
     from fdfi.transport.diagnostics import Diagnostics
 
 _KEYS = ("phi_X", "se_X", "phi_Z", "se_Z")
@@ -44,12 +44,14 @@ class ImportanceResult(Scores):
     fit: dict[str, float]
     settings: dict[str, Any]
     saved_diagnostics: "Diagnostics | None" = None
-    diagnose: "Callable[[], Diagnostics] | None" = field(default=None, metadata={"saved": False})
+    transport: "Transport | None" = field(default=None, metadata={"saved": False})
 
-    @cached_property
+    @property
     def diagnostics(self) -> "Diagnostics":
         """How well the transport disentangled the data, computed on first use."""
-        diagnostics = self.saved_diagnostics if self.diagnose is None else self.diagnose()
+        diagnostics = (
+            self.saved_diagnostics if self.transport is None else self.transport.diagnostics
+        )
         assert diagnostics is not None
         return diagnostics
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from fdfi.core.types import Array
 
 if TYPE_CHECKING:
     from fdfi.transport.channels import Channels
+    from fdfi.transport.diagnostics import Diagnostics
     from fdfi.transport.jackknife import Jackknife
 
 
@@ -89,6 +91,12 @@ class Transport(ABC):
     @abstractmethod
     def decode(self, latents: Array, rng: np.random.Generator) -> Array:
         """Valid codes for whole rows of latents."""
+
+    @cached_property
+    def diagnostics(self) -> "Diagnostics":
+        from fdfi.transport.diagnostics import diagnose
+
+        return diagnose(self, np.random.default_rng(0))
 
     def anchor(self, rows: Encoding) -> Array:
         """The codes that a step of zero gives, against which moves are scored."""

@@ -163,7 +163,5 @@ def _has_spike(codes: Array, low: float, high: float) -> bool:
     On a linear margin the slightest move would take all those rows off that value.
     """
     middle = np.partition(codes, len(codes) // 2)[len(codes) // 2]
-    return (
-        2 * np.count_nonzero(codes == middle) > len(codes)
-        and ((low < codes) & (codes < high)).any()
-    )
+    has_third_value = bool(((low < codes) & (codes < high)).any())
+    return has_third_value and 2 * int((codes == middle).sum()) > len(codes)

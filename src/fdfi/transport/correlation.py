@@ -8,7 +8,6 @@ from scipy.special import ndtri
 from fdfi.core.types import Array
 from fdfi.transport.base import Background
 from fdfi.transport.blocks import components, members
-from fdfi.transport.margins import Levels
 from fdfi.transport.polychoric import polychoric
 from fdfi.transport.variables import Variables
 
@@ -32,9 +31,7 @@ class CorrelationFit:
 
 def fit_correlation(variables: Variables, blocks: Array, background: Background) -> CorrelationFit:
     observed = variables.standard(variables.located)
-    margins = [variables.channels.margins[channel] for channel in variables.leaders]
-    is_binned = np.array([isinstance(margin, Levels) for margin in margins], dtype=bool)
-    is_missing = np.isnan(variables.located[:, variables.leaders])
+    is_binned, is_missing = variables.is_binned, np.isnan(variables.located[:, variables.leaders])
     products = background.products(observed)
     blocks = _split_discrete_blocks(blocks, products, is_binned, variables.tied, background)
 
@@ -45,45 +42,59 @@ def fit_correlation(variables: Variables, blocks: Array, background: Background)
     response = 1 / np.outer(reliability, reliability)
     correlation = np.eye(len(blocks))
     for block in members(blocks):
-        square, fitted = np.ix_(block, block), products[np.ix_(block, block)]
+        square, values = np.ix_(block, block), observed[:, block]
+        seen = products[square]
         if is_missing[:, block].any():
             mean[block], covariance = _moments_with_gaps(
-                observed[:, block], is_missing[:, block], variables.tied[square], background
+                values, is_missing[:, block], variables.tied[square], background
             )
             deviation = np.sqrt(np.diagonal(covariance))
-            fitted = covariance / np.outer(deviation, deviation)
-            spread[block] = np.where(is_binned[block], 1 / shown[block], deviation)
+            seen = covariance / np.outer(deviation, deviation)
+            spread[block] = np.where(is_binned[block], spread[block], deviation)
             shown[block] *= np.where(is_binned[block], deviation, 1)
         if len(block) == 1:
             continue
-        hidden = fitted / np.outer(shown[block], shown[block])
-        binned, known = is_binned[block], ~variables.may_hide[block]
-        if binned.any() and known.any():
-            trust = _polyserial_trust(
-                observed[:, block], fitted, binned, known, shown[block], background
-            )
-            hidden[np.ix_(binned, ~binned)] *= trust[:, None]
-            hidden[np.ix_(~binned, binned)] *= trust
-        if binned.sum() > 1:
-            levels = [margin for v in block if isinstance(margin := margins[v], Levels)]
-            scales = np.sign(variables.scale[variables.leaders[block]]) * shown[block]
-            hidden[np.ix_(binned, binned)], response[np.ix_(block[binned], block[binned])] = (
-                polychoric(
-                    fitted[np.ix_(binned, binned)],
-                    levels,
-                    scales[binned],
-                    background.effective_rows,
-                )
-            )
+        estimates, binned_response = _unbinned(
+            seen, values, shown[block], variables, block, background
+        )
+        binned = block[is_binned[block]]
+        response[np.ix_(binned, binned)] = binned_response
         if len(block) * _ROWS_PER_VARIABLE > background.effective_rows:
-            kept = 1 - _ledoit_wolf(observed[:, block], products[square], background)
-            hidden *= kept
+            kept = 1 - _ledoit_wolf(values, products[square], background)
+            estimates *= kept
             response[square] *= kept
-        np.fill_diagonal(hidden, 1)
-        correlation[square] = _mended(hidden, fitted, variables.may_hide[block])
+        np.fill_diagonal(estimates, 1)
+        correlation[square] = _mended(estimates, seen, variables.may_hide[block])
     if variables.may_hide.any():
         variables = variables.rescaled(mean * ~is_binned, spread)
     return CorrelationFit(variables, blocks, correlation, observed, response)
+
+
+def _unbinned(
+    seen: Array,
+    values: Array,
+    shown: Array,
+    variables: Variables,
+    block: Array,
+    background: Background,
+) -> tuple[Array, Array]:
+    """A block's pairwise correlations before binning, and the response of the binned pairs."""
+    estimates = seen / np.outer(shown, shown)
+    binned, known = variables.is_binned[block], ~variables.may_hide[block]
+    if not binned.any():
+        return estimates, np.empty((0, 0))
+    if known.any():
+        trust = _polyserial_trust(values, seen, binned, known, shown, background)
+        estimates[np.ix_(binned, ~binned)] *= trust[:, None]
+        estimates[np.ix_(~binned, binned)] *= trust
+    channels, square = variables.leaders[block[binned]], np.ix_(binned, binned)
+    estimates[square], response = polychoric(
+        seen[square],
+        [variables.levels(channel) for channel in channels],
+        np.sign(variables.scale[channels]) * shown[binned],
+        background.effective_rows,
+    )
+    return estimates, response
 
 
 def _split_discrete_blocks(

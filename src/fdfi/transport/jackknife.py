@@ -86,7 +86,7 @@ class Jackknife:
         # Without a ridge, the slightest change would undo an exact collinearity, and the linear
         # response of hidden variables would overshoot where their estimates are in fact bounded.
         least = np.linalg.eigvalsh(fitted)[:, :1, None]
-        is_rough = self.is_hidden[blocks].any(axis=1)[:, None, None]
+        is_rough = self.is_hidden[blocks].max(axis=1)[:, None, None]
         ridge = np.where(is_rough, _HIDDEN_RIDGE, _SINGULAR_RIDGE * (least < 1e-6))
         fitted = fitted + np.maximum(ridge - np.abs(least), 0) * np.eye(blocks.shape[1])
         spectrum, root, inverse = _roots(fitted, 0.0)

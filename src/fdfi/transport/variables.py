@@ -97,6 +97,11 @@ class Variables:
         return Censored(values, hidden, bounds[:, 0].copy("F"), bounds[:, 1].copy("F"))
 
     @cached_property
+    def is_binned(self) -> Array:
+        margins = self.channels.margins
+        return np.array([isinstance(margins[c], Levels) for c in self.leaders], dtype=bool)
+
+    @cached_property
     def may_hide(self) -> Array:
         """Whether each variable can be known only up to an interval."""
         return np.array([self._may_hide(channel) for channel in self.leaders], dtype=bool)
@@ -144,7 +149,7 @@ class Variables:
         margin = self.channels.margins[channel]
         return channel in self.channels.flag_of or isinstance(margin, Levels)
 
-    def _levels(self, channel: int) -> Levels:
+    def levels(self, channel: int) -> Levels:
         margin = self.channels.margins[channel]
         assert isinstance(margin, Levels)
         return margin
@@ -153,11 +158,11 @@ class Variables:
         """Whether a channel has three or more levels in no given order."""
         columns = background.schema.columns
         is_candidate = channel < len(columns) and is_unordered(columns[channel])
-        return is_candidate and len(self._levels(channel).codes) > 2
+        return is_candidate and len(self.levels(channel).codes) > 2
 
     def _indicators(self, channel: int, background: Background) -> Array:
         """Orthonormal contrasts between a channel's most common levels."""
-        bins = self._levels(channel).bins(background.codes[:, channel])
+        bins = self.levels(channel).bins(background.codes[:, channel])
         common = np.argsort(-np.bincount(bins), kind="stable")[:_MOST_INDICATORS]
         indicators = (bins[:, None] == common).astype(float)
         indicators -= background.mean(indicators)
@@ -180,11 +185,11 @@ class Variables:
             own, channel = owner == variable, self.leaders[variable]
             # The best-predicted contrast has the largest precision given the other columns.
             contrast = np.linalg.eigh(precision[np.ix_(own, own)])[1][:, -1]
-            margin, codes = self._levels(channel), background.codes[:, channel]
+            margin, codes = self.levels(channel), background.codes[:, channel]
             bins, count = margin.bins(codes), len(margin.codes)
             predicted = columns[:, ~own] @ (precision[np.ix_(~own, own)] @ contrast)
-            scores = np.bincount(bins, background.weights * predicted, count)
-            scores /= np.bincount(bins, background.weights, count) + 1
+            totals = np.bincount(bins, background.weights * predicted, count)
+            scores = totals / (np.bincount(bins, background.weights, count) + 1.0)
             scores *= np.sign(scores[0]) or 1.0
             order = np.argsort(scores, kind="stable")
             ordered[variable] = Levels.fit(codes, background.weights, margin.codes[order])

@@ -34,6 +34,8 @@ SPECIAL = np.dtype(
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ir.VectorType(ir.IntType(1), LANES)
+_ALL, _POSITION, _LINE_SHIFT = (1 << LANES) - 1, (1 << 32) - 1, 48
+_intrinsic: Any = intrinsic  # callers leave out the first argument, which confuses type checkers
 
 
 def predict_along_lines(
@@ -60,7 +62,7 @@ def predict_along_lines(
     lines = np.repeat(np.argsort(blocks, kind="stable"), per_line)
     parts = np.tile(np.arange(per_line), count)
     masks = (1 << np.minimum(nsamples - parts * LANES, LANES)) - 1
-    bundles = masks | (lines * per_line + parts) << LANES | lines << 48
+    bundles = masks | (lines * per_line + parts) << LANES | lines << _LINE_SHIFT
     block_starts = np.append(0, np.cumsum(np.bincount(blocks))) * per_line
 
     own = np.tile(ensemble.base, (n_rows, 1))
@@ -94,7 +96,7 @@ def _lanes_at(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return builder.bitcast(builder.gep(data, [arguments[1]]), _VECTOR.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def _at_most(_: Any, steps: Any, offset: Any, origin: Any, slope: Any, cut: Any) -> Any:
     """The mask of lanes where ``origin + steps * slope <= cut``, as one vector comparison."""
 
@@ -107,7 +109,7 @@ def _at_most(_: Any, steps: Any, offset: Any, origin: Any, slope: Any, cut: Any)
     return types.int64(steps, types.int64, *[types.float64] * 3), generate
 
 
-@intrinsic
+@_intrinsic
 def _add_where(_: Any, totals: Any, offset: Any, mask: Any, value: Any) -> Any:
     """Add a value to the lanes in a mask."""
 
@@ -134,6 +136,48 @@ def _own_child(node: Any, specials: Array, cuts: Array, state: Array, row: int) 
     return node.left if left else node.right
 
 
+@kernel(inline=True)
+def _partition(
+    node: Any,
+    specials: Array,
+    cuts: Array,
+    state: Array,
+    steps: Array,
+    directions: Array,
+    row: int,
+    offset: int,
+    live: Array,
+    start: int,
+    stop: int,
+    top: int,
+) -> tuple[int, int]:
+    """Split ``live[start:stop]`` into a left list in place and a right one at ``top``."""
+    channel, cut, kind = np.uint64(node.channel), node.cut, node.special
+    origin, end_left, end_right = state[row, channel], start, top
+    for index in range(start, stop):
+        bundle = live[np.uint64(index)]
+        lanes, line = (
+            offset + ((bundle >> LANES) & _POSITION) * LANES,
+            np.uint64(bundle >> _LINE_SHIFT),
+        )
+        slope = directions[channel, line]
+        left = _at_most(steps, lanes, origin, slope, cut)
+        if kind >= 0:
+            special = specials[kind]
+            for extra in range(special.start, special.stop):
+                left ^= _at_most(steps, lanes, origin, slope, cuts[extra])
+            if special.flag >= 0:
+                slope = directions[special.flag, line]
+                present = _at_most(steps, lanes, state[row, special.flag], slope, special.flag_cut)
+                left = left & present | (_ALL ^ present) * special.missing_left
+        # Writing to both lists, and keeping what has any points, avoids a branch.
+        live[np.uint64(end_left)] = bundle & (left | ~_ALL)
+        live[np.uint64(end_right)] = bundle & ~left
+        end_left += (bundle & left) != 0
+        end_right += (bundle & ~left & _ALL) != 0
+    return end_left, end_right
+
+
 @kernel()
 def _walk(
     nodes: Array,
@@ -152,28 +196,23 @@ def _walk(
     shifts: Array,
 ) -> None:
     n_rows, outputs = own.shape
-    width, full = len(bundles) * LANES, (1 << LANES) - 1
-    position_mask = (1 << 32) - 1
+    width = len(bundles) * LANES
     path = np.empty(np.max(roots[1:] - roots[:-1]) // 2 + 2, np.int64)
     waiting = np.empty((len(path), 3), np.int64)
-    # Waiting branches hold disjoint points, but keep the room of the list they came from.
-    live = np.empty(len(bundles) * (min(len(path), LANES * len(bundles)) + 2), np.int64)
-    visited = np.full(len(block_starts), -1)
-    visit = 0
+    # Waiting branches hold disjoint points, so there are no more of them than points.
+    live = np.empty(len(bundles) * (min(len(path), width) + 2), np.int64)
+    visited, visit = np.full(len(block_starts), -1), 0
     for first_row in range(0, n_rows, tile):
         for tree in range(len(roots) - 1):
             for row in range(first_row, min(first_row + tile, n_rows)):
-                home, depth = np.int64(roots[tree]), 0
+                home, depth, visit = int(roots[tree]), 0, visit + 1
                 while nodes[home].channel >= 0:
-                    path[depth] = home
-                    depth += 1
+                    path[depth], depth = home, depth + 1
                     home = _own_child(nodes[home], specials, cuts, state, row)
                 for output in range(values.shape[1]):
                     own[row, first_output[tree] + output] += values[home, output]
-                visit += 1
                 for level in range(depth):
-                    at = path[level]
-                    block = nodes[at].block
+                    at, block = path[level], nodes[path[level]].block
                     if block < 0 or visited[block] == visit:
                         continue
                     visited[block] = visit
@@ -189,50 +228,26 @@ def _walk(
                                 base = (row * outputs + first_output[tree] + output) * width
                                 for index in range(start, stop):
                                     bundle = live[np.uint64(index)]
-                                    position = (bundle >> LANES) & position_mask
-                                    _add_where(shifts, base + position * LANES, bundle, shift)
+                                    lanes = base + ((bundle >> LANES) & _POSITION) * LANES
+                                    _add_where(shifts, lanes, bundle, shift)
                             if n_waiting == 0:
                                 break
                             n_waiting -= 1
                             at, start = waiting[n_waiting, 0], waiting[n_waiting, 1]
                             stop = top = waiting[n_waiting, 2]
-                            continue
-                        if node.block != block:
+                        elif node.block != block:
                             at = _own_child(node, specials, cuts, state, row)
-                            continue
-                        channel, cut, kind = np.uint64(node.channel), node.cut, node.special
-                        origin = state[row, channel]
-                        end_left, end_right = start, top
-                        for index in range(start, stop):
-                            bundle = live[np.uint64(index)]
-                            offset = row * width + ((bundle >> LANES) & position_mask) * LANES
-                            line = np.uint64(bundle >> 48)
-                            slope = directions[channel, line]
-                            left = _at_most(steps, offset, origin, slope, cut)
-                            if kind >= 0:
-                                special = specials[kind]
-                                for extra in range(special.start, special.stop):
-                                    left ^= _at_most(steps, offset, origin, slope, cuts[extra])
-                                if special.flag >= 0:
-                                    flag, slope = special.flag, directions[special.flag, line]
-                                    present = _at_most(
-                                        steps, offset, state[row, flag], slope, special.flag_cut
-                                    )
-                                    left &= present
-                                    left |= (full ^ present) * special.missing_left
-                            # Write to both lists, and keep the entry where it has any points.
-                            live[np.uint64(end_left)] = bundle & (left | ~full)
-                            live[np.uint64(end_right)] = bundle & ~left
-                            end_left += (bundle & left) != 0
-                            end_right += (bundle & ~left & full) != 0
-                        if end_right == top:
-                            at = node.left
-                        elif end_left == start:
-                            at = node.right
-                            for index in range(stop - start):
-                                live[np.uint64(start + index)] = live[np.uint64(top + index)]
                         else:
-                            waiting[n_waiting, 0], waiting[n_waiting, 1] = node.right, top
-                            waiting[n_waiting, 2] = end_right
-                            n_waiting += 1
-                            at, stop, top = node.left, end_left, end_right
+                            end_left, end_right = _partition(
+                                node, specials, cuts, state, steps, directions,
+                                row, row * width, live, start, stop, top,
+                            )  # fmt: skip
+                            at = node.left
+                            if end_left == start:
+                                at = node.right
+                                for index in range(stop - start):
+                                    live[np.uint64(start + index)] = live[np.uint64(top + index)]
+                            elif end_right > top:
+                                waiting[n_waiting, 0], waiting[n_waiting, 1] = node.right, top
+                                waiting[n_waiting, 2] = end_right
+                                stop, top, n_waiting = end_left, end_right, n_waiting + 1
