@@ -10,7 +10,7 @@ import numpy as np
 from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
 
-_BINS = 40
+_QUANTILES = np.arange(1, 40) / 40
 _LEAST_SAMPLE = 20
 _MOST_COLUMNS_AT_ONCE = 2048
 
@@ -23,13 +23,13 @@ def sample_rows(weights: Array, most: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.argsort(rng.random(len(weights)) / weights)[:count])
 
 
-def quantile_bins(values: Array, count: int = _BINS) -> Array:
+def quantile_bins(values: Array, quantiles: Array = _QUANTILES) -> Array:
     """Bin numbers from zero, in order. A common value, or a missing one, has a bin to itself."""
     missing = np.isnan(values)
     ordered = np.sort(values[~missing])
     if not len(ordered):
         return np.zeros(len(values), dtype=np.intp)
-    places = np.arange(1, count) * len(ordered) // count
+    places = (quantiles * len(ordered)).astype(np.intp)
     edges = np.unique(ordered[places] / 2 + ordered[np.maximum(places - 1, 0)] / 2)
     bins = np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
     bins[missing] = 2 * len(edges) + 1
