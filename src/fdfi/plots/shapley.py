@@ -206,7 +206,8 @@ def _label_lines(ax: "Axes", labels: list[Any]) -> None:
 
 def _number(value: float, digits: int = 4) -> str:
     is_long = 10**digits <= abs(value) + 0.5 < 1e12
-    return (f"{value:,.0f}" if is_long else f"{value:.{digits}g}").replace("-", "−", value < 0)
+    text = f"{abs(value):,.0f}" if is_long else f"{abs(value):.{digits}g}"
+    return f"−{text}" if value < 0 else text
 
 
 def _setting(column: Column, code: float) -> str:

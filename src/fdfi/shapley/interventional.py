@@ -4,158 +4,87 @@ Each row carries down a mask of the path's features on which it fails a split. A
 value v, take an explained row with mask Z and a background row with mask A. The pair counts
 only if the masks are disjoint, and then its game is v t^|A| (1 - t)^|Z| on the diagonal of the
 multilinear extension. Integrating the derivatives over t gives the values.
-
-A leaf is settled in whichever way is cheaper:
-
-- By table: one subset-sum transform over the 2^k masks serves all pairs at once, so the cost
-  grows with rows plus background rows.
-- By pairs: the disjoint pairs are found 64 at a time, and on long paths they are few.
 """
-
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 from fdfi.core.jit import kernel
 from fdfi.core.types import Array
 from fdfi.shapley.lanes import (
-    bit_count,
-    bits_disjoint,
     filled,
     load,
-    lowest_bit,
     select,
     store,
-    total,
 )
-from fdfi.shapley.quadrature import gauss_legendre
-from fdfi.shapley.splits import GROUP, Forest, Nodes, cell_of, left_bits
-
-_SLOTS = 16  # bits in one piece of a mask; a table takes masks of one piece
-_POINTS = _SLOTS // 2
-_WORD = 64
-_QUEUE = 2048
-_SCRATCH_CELLS = 2**13
-
-
-class _Leaf(NamedTuple):
-    """The leaf being settled, and the rows."""
-
-    masks: Array  # (depth, pieces, rows) the explained rows' and then the background's, padded
-    features: Array  # (slots,) the feature behind each bit
-    n_rows: int
-    background_start: int
-    n_background: int
-    pairs: bool
-    found: Array
-
-
-class _Table(NamedTuple):
-    powers: Array  # (slots + 1, points) t^s
-    weights: Array  # (5, slots + 1, points) quadrature weights for each integral, by |Z|
-    sums: Array  # (masks, points)
-    integrals: Array  # (5, masks)
-    counts: Array  # (masks,)
-
-
-class _Pairs(NamedTuple):
-    beta: Array  # [s + 2, z + 2]: the integral of t^s (1 - t)^z, or 0 if either is negative
-    partners: Array  # (queue,) a bit for each of 64 background rows
-    origins: Array  # (queue,) the explained row, and above bit 32 the first of those 64
-    seen: Array  # (tile,) 1 for the rows that have a partner
-    touched: Array  # (tile,) those rows
-    losses: Array  # (tile, 2) for each feature of Z, and for each two
-    gains: Array  # (tile, 1 or slots + 2, slots) for each of A; with one of Z; with each of A
+from fdfi.shapley.leaves import (
+    SLOTS,
+    WORD,
+    Leaf,
+    Queue,
+    Table,
+    look_up,
+    new_queue,
+    new_table,
+    settle_by_pairs,
+    tabulate,
+)
+from fdfi.shapley.splits import GROUP, Forest, Nodes, left_bits
 
 
 def interventional(
     forest: Forest, codes: Array, trees: slice, pairs: bool, background: Array, n_background: int
 ) -> Array:
-    """What some trees add, laid out as by `path_dependent`.
+    """What some trees add, shape (rows, cells, outputs). `Forest.n_cells` defines a cell.
 
     Args:
         background: From `Forest.columns`.
     """
-    n_used, ensemble, columns = len(forest.used), forest.trees, forest.columns(codes)
-    n_slots, start = max(1, int(forest.n_slots[trees].max())), columns.shape[1]
-    n_pieces = -(-n_slots // _SLOTS)
-    n_cells = n_used * (n_used + 1) // 2 if pairs else n_used
-    found = np.zeros((len(codes), n_cells, len(ensemble.base)))
-    shape = (
-        int(forest.depth[trees].max()) + 1,
-        n_pieces,
-        start + -(-n_background // _WORD) * _WORD,
+    ensemble, columns = forest.trees, forest.columns(codes)
+    depth, n_slots = int(forest.depth[trees].max()) + 1, max(1, int(forest.n_slots[trees].max()))
+    length = columns.shape[1] + -(-n_background // WORD) * WORD
+    leaf = Leaf(
+        masks=np.zeros((depth, -(-n_slots // SLOTS), length), np.uint16),
+        pending=np.zeros(depth, np.int64),
+        n_slots=np.zeros(depth, np.int64),
+        features=np.zeros(n_slots, np.int64),
+        n_rows=len(codes),
+        background_start=columns.shape[1],
+        n_background=n_background,
+        pairs=pairs,
+        found=np.zeros((len(codes), forest.n_cells(pairs), len(ensemble.base))),
     )
-    features = np.zeros(n_slots, np.int64)
-    leaf = _Leaf(
-        np.zeros(shape, np.uint16), features, len(codes), start, n_background, pairs, found
-    )
-    n_masks = 2 ** min(n_slots, _largest_table(len(codes), n_background, pairs))
-    table = _Table(
-        *_table_weights(), np.empty((n_masks, _POINTS)), np.empty((5, n_masks)), np.zeros(n_masks)
-    )
-    gains_shape = (n_slots + 2 if pairs else 1, n_pieces * _SLOTS)
-    tile = max(8, _SCRATCH_CELLS // n_pieces // _SLOTS // (4 if pairs else 2))
-    queue = _Pairs(
-        _beta_table(n_pieces * _SLOTS),
-        np.empty(_QUEUE, np.int64),
-        np.empty(_QUEUE, np.int64),
-        np.zeros(tile, np.int64),
-        np.empty(tile, np.int64),
-        np.zeros((tile, 2)),
-        np.zeros((tile, *gains_shape)),
-    )
+    table = new_table(min(n_slots, _largest_table(len(codes), n_background, pairs)))
+    queue = new_queue(n_slots, pairs)
     roots, outputs = ensemble.roots[trees], ensemble.first_output[trees]
     _walk_trees(forest.nodes, roots, outputs, columns, background, leaf, table, queue)
-    return found / n_background
+    return leaf.found / n_background
 
 
 def _largest_table(n_rows: int, n_background: int, pairs: bool) -> int:
     """The most features on a path for which the table is cheaper, by rough cycle counts."""
-    k = np.arange(_SLOTS + 1)
+    k = np.arange(SLOTS + 1)
     per_row, per_pair = (k * k * 1.5, 25) if pairs else (k, 8)
     by_table = 2.0**k * (k + 12) + n_rows * per_row + 3 * n_background
     # About 3 in 4 pairs survive each feature.
     surviving = n_rows * n_background * 0.75**k
-    by_pairs = n_rows * -(-n_background // _WORD) * 4 + surviving * per_pair
+    by_pairs = n_rows * -(-n_background // WORD) * 4 + surviving * per_pair
     by_pairs += np.minimum(n_rows, surviving) * per_row
     return int(k[by_table <= by_pairs].max(initial=0))
 
 
-@cache
-def _table_weights() -> tuple[Array, Array]:
-    t, weight = gauss_legendre(_POINTS)
-    sizes = np.arange(_SLOTS + 1)[:, None]
-    first = weight * (1 - t) ** sizes / t
-    return t**sizes, np.array(
-        [first, first / (1 - t), first / t, first / t / (1 - t), first / t / (1 - t) ** 2]
-    )
-
-
-@cache
-def _beta_table(n_slots: int) -> Array:
-    beta = np.zeros((n_slots + 3, n_slots + 3))
-    z = np.arange(n_slots + 1)
-    beta[2, 2:] = 1 / (z + 1)
-    for s in range(1, n_slots + 1):
-        beta[s + 2, 2:] = beta[s + 1, 2:] * s / (s + z + 1)
-    return beta
-
-
-@kernel()
+@kernel(allocates=False)
 def _walk_trees(
     nodes: Nodes,
     roots: Array,
     first_outputs: Array,
     columns: Array,
     background: Array,
-    leaf: _Leaf,
-    table: _Table,
-    queue: _Pairs,
+    leaf: Leaf,
+    table: Table,
+    queue: Queue,
 ) -> None:
     masks = leaf.masks
-    pending, n_slots = np.empty(len(masks), np.int64), np.empty(len(masks), np.int64)
+    pending, n_slots = leaf.pending, leaf.n_slots
     for tree in range(len(roots)):
         for at in range(0, masks.shape[1] * masks.shape[2], GROUP):
             store(masks, at, filled(np.uint16(0), GROUP))
@@ -176,11 +105,11 @@ def _walk_trees(
             for output in range(nodes.value.shape[1]):
                 is_zero &= nodes.value[node, output] == 0
             if k and not is_zero:
-                if k <= _SLOTS and 1 << k <= len(table.counts):
-                    _tabulate(leaf, top, k, table)
-                    _look_up(leaf, top, k, table, nodes.value, node, first_outputs[tree])
+                if k <= SLOTS and 1 << k <= len(table.counts):
+                    tabulate(leaf, top, k, table)
+                    look_up(leaf, top, k, table, nodes.value, node, first_outputs[tree])
                 else:
-                    _settle_by_pairs(leaf, top, k, queue, nodes.value, node, first_outputs[tree])
+                    settle_by_pairs(leaf, top, k, queue, nodes.value, node, first_outputs[tree])
             top -= 1
 
 
@@ -191,196 +120,10 @@ def _split(
     """Turn the masks at ``top`` into the right child's, and put the left child's above them."""
     _, n_pieces, length = masks.shape
     for row in range(0, n_rows, GROUP):
-        goes_left = left_bits(nodes, node, columns, row, n_rows)
+        goes_left = left_bits(nodes, node, columns, (row, min(row + GROUP, n_rows)), GROUP)
         for piece in range(n_pieces):
             at = (top * n_pieces + piece) * length + start + row
             before = load(masks, at, GROUP)
-            after = before | (piece == nodes.slot[node] // _SLOTS) << nodes.slot[node] % _SLOTS
+            after = before | (piece == nodes.slot[node] // SLOTS) << nodes.slot[node] % SLOTS
             store(masks, at, select(goes_left, after, before))
             store(masks, at + n_pieces * length, select(goes_left, before, after))
-
-
-@kernel()
-def _tabulate(leaf: _Leaf, top: int, k: int, table: _Table) -> None:
-    """For each Z, integrals of M(Z), the sum of t^|A| (1 - t)^|Z| over the A disjoint from it."""
-    sums, counts, every = table.sums, table.counts, (1 << k) - 1
-    for row in range(leaf.background_start, leaf.background_start + leaf.n_background):
-        counts[leaf.masks[top, 0, row]] += 1
-    for mask in range(every + 1):
-        power = load(table.powers, bit_count(mask) * _POINTS, _POINTS)
-        store(sums, mask * _POINTS, power * counts[mask])
-        counts[mask] = 0
-    for slot in range(k):
-        step = _POINTS << slot
-        for index in range(1 << k - 1):
-            without = (index + (index >> slot << slot)) * _POINTS
-            both = load(sums, without, _POINTS) + load(sums, without + step, _POINTS)
-            store(sums, without + step, both)
-    for kind in range(5 if leaf.pairs else 2):
-        for mask in range(every + 1):
-            weights = load(
-                table.weights, (kind * (_SLOTS + 1) + bit_count(mask)) * _POINTS, _POINTS
-            )
-            table.integrals[kind, mask] = total(
-                load(sums, (every ^ mask) * _POINTS, _POINTS) * weights
-            )
-
-
-@kernel()
-def _look_up(
-    leaf: _Leaf, top: int, k: int, table: _Table, value: Array, node: int, first_output: int
-) -> None:
-    """The derivative of M in feature i is (M(Z) - M(Z + i) / (1 - t)) / t, whether i is in Z or not."""
-    masks, found, integrals = leaf.masks, leaf.found, table.integrals
-    # A feature that no row fails gets exactly zero, rather than rounding error.
-    failed = np.uint16(0)
-    for row in range(leaf.n_rows):
-        failed |= masks[top, 0, row]
-    for row in range(leaf.n_background):
-        failed |= masks[top, 0, np.uint64(leaf.background_start + row)]
-    for output in range(value.shape[1]):
-        v, column = value[node, output], np.uint64(first_output + output)
-        for i in range(k if v else 0):
-            if not failed >> i & 1:
-                continue
-            feature, bit = leaf.features[i], np.uint16(1 << i)
-            cell = np.uint64(cell_of(feature, feature) if leaf.pairs else feature)
-            for row in range(leaf.n_rows):
-                mask = masks[top, 0, row]
-                found[row, cell, column] += v * (integrals[0, mask] - integrals[1, mask | bit])
-            for j in range(i if leaf.pairs else 0):
-                if not failed >> j & 1:
-                    continue
-                cell, other = np.uint64(cell_of(feature, leaf.features[j])), np.uint16(1 << j)
-                for row in range(leaf.n_rows):
-                    mask = masks[top, 0, row]
-                    single = integrals[3, mask | bit] + integrals[3, mask | other]
-                    found[row, cell, column] += v * (
-                        integrals[2, mask] - single + integrals[4, mask | bit | other]
-                    )
-
-
-@kernel()
-def _settle_by_pairs(
-    leaf: _Leaf, top: int, k: int, queue: _Pairs, value: Array, node: int, first_output: int
-) -> None:
-    masks, tile, n_pieces = leaf.masks, len(queue.losses), (k + _SLOTS - 1) // _SLOTS
-    length = masks.shape[2]
-    first_piece = top * masks.shape[1] * length
-    for first_row in range(0, leaf.n_rows, tile):
-        n_rows, n_queued, n_touched = min(tile, leaf.n_rows - first_row), 0, 0
-        for first in range(0, leaf.n_background, _WORD):
-            real = (
-                -1 if leaf.n_background - first >= _WORD else (1 << leaf.n_background - first) - 1
-            )
-            start = leaf.background_start + first
-            word = load(masks, first_piece + start, _WORD)
-            for row in range(n_rows):
-                partners = real & bits_disjoint(word, masks[top, 0, np.uint64(first_row + row)])
-                for piece in range(1, n_pieces):
-                    more = load(masks, first_piece + piece * length + start, _WORD)
-                    partners &= bits_disjoint(more, masks[top, piece, first_row + row])
-                queue.partners[np.uint64(n_queued)] = partners
-                queue.origins[np.uint64(n_queued)] = start << 32 | row
-                n_queued += partners != 0
-            if n_queued and (n_queued + tile >= _QUEUE or first + _WORD >= leaf.n_background):
-                _drain(leaf, top, n_pieces, first_row, n_queued, queue)
-                n_queued, n_touched = 0, 1
-        if n_touched:
-            _hand_out(leaf, top, k, first_row, n_rows, queue, value, node, first_output)
-
-
-@kernel(inline=True)
-def _drain(
-    leaf: _Leaf, top: int, n_pieces: int, first_row: int, n_queued: int, queue: _Pairs
-) -> None:
-    """Take one partner from each entry in turn, which leaves no branch to mispredict."""
-    masks, gains, beta = leaf.masks, queue.gains, queue.beta
-    _, n_vectors, n_slots = gains.shape
-    head = 0
-    while head < n_queued:
-        partners, origin = queue.partners[head & _QUEUE - 1], queue.origins[head & _QUEUE - 1]
-        head += 1
-        rest = queue.partners[n_queued & _QUEUE - 1] = partners & partners - 1
-        queue.origins[n_queued & _QUEUE - 1] = origin
-        n_queued += rest != 0
-        row, partner = origin & 0xFFFFFFFF, np.uint64((origin >> 32) + lowest_bit(partners))
-        s = z = 2
-        for piece in range(n_pieces):
-            s += bit_count(masks[top, piece, partner])
-            z += bit_count(masks[top, piece, np.uint64(first_row + row)])
-        at = row * n_vectors * n_slots
-        queue.losses[row, 0] += beta[np.uint64(s), np.uint64(z - 1)]
-        queue.seen[row] = 1
-        _add_where(masks, top, n_pieces, partner, gains, at, beta[np.uint64(s - 1), np.uint64(z)])
-        if leaf.pairs:
-            queue.losses[row, 1] += beta[s, z - 2]
-            _add_where(masks, top, n_pieces, partner, gains, at + n_slots, beta[s - 1, z - 1])
-            for piece in range(n_pieces):
-                members = np.int64(masks[top, piece, partner])
-                while members:
-                    vector = at + (2 + piece * _SLOTS + lowest_bit(members)) * n_slots
-                    _add_where(masks, top, piece + 1, partner, gains, vector, beta[s - 2, z])
-                    members &= members - 1
-
-
-@kernel(inline=True)
-def _add_where(
-    masks: Array, top: int, n_pieces: int, row: int, gains: Array, start: int, amount: float
-) -> None:
-    """Add to each slot that is in a row's mask."""
-    for piece in range(n_pieces):
-        so_far = load(gains, start + piece * _SLOTS, _SLOTS)
-        store(
-            gains, start + piece * _SLOTS, select(masks[top, piece, row], so_far + amount, so_far)
-        )
-
-
-@kernel()
-def _hand_out(
-    leaf: _Leaf,
-    top: int,
-    k: int,
-    first_row: int,
-    n_rows: int,
-    queue: _Pairs,
-    value: Array,
-    node: int,
-    first_output: int,
-) -> None:
-    """Move a tile's sums from slots to features, and clear them."""
-    masks, gains, losses, found = leaf.masks, queue.gains, queue.losses, leaf.found
-    _, n_vectors, n_slots = gains.shape
-    n_pieces, n_touched = (k + _SLOTS - 1) // _SLOTS, 0
-    for row in range(n_rows):
-        queue.touched[np.uint64(n_touched)] = row
-        n_touched += queue.seen[row]
-        queue.seen[row] = 0
-    for index in range(n_touched):
-        row = np.uint64(queue.touched[index])
-        explained, at = np.uint64(first_row) + row, queue.touched[index] * n_vectors * n_slots
-        _add_where(masks, top, n_pieces, explained, gains, at, -losses[row, 0])
-    for output in range(value.shape[1]):
-        v, column = value[node, output], np.uint64(first_output + output)
-        for i in range(k if v else 0):
-            feature = leaf.features[i]
-            cell = np.uint64(cell_of(feature, feature) if leaf.pairs else feature)
-            for index in range(n_touched):
-                row = np.uint64(queue.touched[index])
-                found[np.uint64(first_row) + row, cell, column] += v * gains[row, 0, i]
-            for j in range(i if leaf.pairs else 0):
-                cell = np.uint64(cell_of(feature, leaf.features[j]))
-                for index in range(n_touched):
-                    row = np.uint64(queue.touched[index])
-                    explained = np.uint64(first_row) + row
-                    has_i = masks[top, i // _SLOTS, explained] >> i % _SLOTS & 1
-                    has_j = masks[top, j // _SLOTS, explained] >> j % _SLOTS & 1
-                    mixed = has_i * gains[row, 1, j] + has_j * gains[row, 1, i]
-                    found[explained, cell, column] += v * (
-                        gains[row, 2 + i, j] - mixed + (has_i & has_j) * losses[row, 1]
-                    )
-    for index in range(n_touched):
-        row = queue.touched[index]
-        losses[row, 0] = losses[row, 1] = 0.0
-        for at in range(0, (k + 2 if leaf.pairs else 1) * n_slots, _SLOTS):
-            store(gains, row * n_vectors * n_slots + at, filled(0.0, _SLOTS))

@@ -39,6 +39,11 @@ def _operation(define: Callable[..., Any]) -> Any:
     return intrinsic(prefer_literal=True)(define)
 
 
+def _width(given: Any) -> int:
+    """A constant, or a tuple's length, which lets one kernel be compiled for several widths."""
+    return len(given) if isinstance(given, types.BaseTuple) else given.literal_value
+
+
 def _address(context: Any, builder: Any, array_type: Any, arguments: Any, lanes: Lanes) -> Any:
     data = context.make_array(array_type)(context, builder, arguments[0]).data
     pointer = context.get_value_type(lanes).as_pointer()
@@ -61,8 +66,8 @@ def _as_bits(builder: Any, flags: Any) -> Any:
 
 @_operation
 def load(typing: Any, array: Any, start: Any, width: Any) -> Any:
-    """``width``, a constant, consecutive elements."""
-    lanes = Lanes(array.dtype, width.literal_value)
+    """``width`` consecutive elements."""
+    lanes = Lanes(array.dtype, _width(width))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, arguments, lanes), align=1)
@@ -80,7 +85,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 @_operation
 def filled(typing: Any, number: Any, width: Any) -> Any:
-    lanes = Lanes(types.unliteral(number), width.literal_value)
+    lanes = Lanes(types.unliteral(number), _width(width))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_lanes(context, builder, arguments[0], number, lanes)
@@ -153,6 +158,16 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 def bit_count(typing: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+@_operation
+def unsigned(typing: Any, index: Any) -> Any:
+    """The same int64, known to lie in [0, 2**32), so that numba need not test it for a sign."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.and_(arguments[0], _WORD(2**32 - 1))
 
     return types.int64(types.int64), generate
 

@@ -1,7 +1,7 @@
 """A tree ensemble as the kernels take it, and which way rows go at a split."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from fdfi.trees.ensemble import ZERO, TreeEnsemble
 
 #: Rows that the kernels treat at once; one integer holds a bit for each.
 GROUP = 32
-EVERY_ROW = 2**GROUP - 1
 
 
 class Nodes(NamedTuple):
@@ -54,8 +53,8 @@ class Forest:
         slot, depth, n_slots = _survey(trees.roots, feature, trees.left, trees.right, len(is_used))
         nodes = Nodes(
             feature,
-            trees.left,
-            trees.right,
+            trees.left.view(np.uint32),
+            trees.right.view(np.uint32),
             trees.threshold,
             trees.missing_left,
             trees.zero_is_missing,
@@ -66,6 +65,13 @@ class Forest:
             slot,
         )
         return cls(trees, nodes, np.flatnonzero(is_used), depth, n_slots)
+
+    def n_cells(self, pairs: bool) -> int:
+        """A kernel fills a cell for each used feature or, with ``pairs``, `cell_of`'s triangle.
+
+        That holds the Shapley values on its diagonal, and whole interaction indices below.
+        """
+        return len(self.used) * (len(self.used) + 1) // 2 if pairs else len(self.used)
 
     def columns(self, codes: Array) -> Array:
         """The used columns as rows, padded to whole groups."""
@@ -130,10 +136,11 @@ def _survey(
 
 
 @kernel(inline=True)
-def left_bits(nodes: Nodes, node: int, columns: Array, first_row: int, n_rows: int) -> int:
-    """Bit i says whether row ``first_row + i`` of a group goes left."""
+def left_bits(nodes: Nodes, node: int, columns: Array, rows: tuple[int, int], width: Any) -> int:
+    """Bit i says whether the i-th of ``rows``, a start and a stop, goes left."""
+    first_row, stop = rows
     feature, level_start = nodes.feature[node], nodes.level_start[node]
-    codes = load(columns, feature * columns.shape[1] + first_row, GROUP)
+    codes = load(columns, feature * columns.shape[1] + first_row, width)
     present = bits_at_most(codes, np.inf)
     if nodes.zero_is_missing[node]:
         present &= ~(bits_at_most(codes, ZERO) & bits_at_most(0.0 - codes, ZERO))
@@ -141,7 +148,7 @@ def left_bits(nodes: Nodes, node: int, columns: Array, first_row: int, n_rows: i
         left = bits_at_most(codes, nodes.threshold[node])
     else:
         left = 0
-        for row in range(min(GROUP, n_rows - first_row)):
+        for row in range(stop - first_row):
             if present >> row & 1:
                 code = int(columns[feature, first_row + row])
                 left |= int(nodes.level_left[level_start + code]) << row
@@ -154,15 +161,15 @@ def _leaf_counts(nodes: Nodes, roots: Array, columns: Array, n_rows: int) -> Arr
     pending = np.empty((GROUP + 1, 2), np.int64)  # nodes, each with some of a group's rows
     for tree in range(len(roots) - 1):
         for first in range(0, n_rows, GROUP):
-            top, pending[0, 0] = 1, roots[tree]
-            pending[0, 1] = (1 << min(GROUP, n_rows - first)) - 1
+            stop = min(first + GROUP, n_rows)
+            top, pending[0, 0], pending[0, 1] = 1, roots[tree], (1 << stop - first) - 1
             while top:
                 top -= 1
                 node, rows = pending[top, 0], pending[top, 1]
                 if nodes.feature[node] < 0:
                     counts[node] += bit_count(rows)
                     continue
-                left = rows & left_bits(nodes, node, columns, first, n_rows)
+                left = rows & left_bits(nodes, node, columns, (first, stop), GROUP)
                 pending[top, 0], pending[top, 1] = nodes.right[node], rows ^ left
                 top += rows != left
                 pending[top, 0], pending[top, 1] = nodes.left[node], left

@@ -69,21 +69,21 @@ def _sums(
     forest: Forest, codes: Array, background: Array | None, pairs: bool, n_jobs: int | None
 ) -> Iterator[tuple[slice, Array]]:
     """Blocks of rows with their cells. The tasks do not depend on the number of workers."""
-    n_used, n_background = len(forest.used), 0 if background is None else len(background)
-    n_cells = max(1, (n_used * (n_used + 1) // 2 if pairs else n_used) * len(forest.trees.base))
+    n_background = 0 if background is None else len(background)
+    n_cells = max(1, forest.n_cells(pairs) * len(forest.trees.base))
     # Every block walks the background again, so it should not be much smaller than that.
     block_size = min(max(_ROWS_PER_TASK, n_background), _CELLS_PER_TASK // n_cells)
     blocks = row_blocks(len(codes), max(1, block_size // GROUP) * GROUP)
     visitors = max(GROUP, blocks[0].stop) + n_background
     chunks = _tree_chunks(forest.trees.roots, max(_VISITS_PER_TASK // visitors, 4 * n_cells))
-    job = _Job(
-        forest, None if background is None else forest.columns(background), n_background, pairs
-    )
+    columns = None if background is None else forest.columns(background)
     tasks = [(codes[rows], trees) for rows, trees in product(blocks, chunks)]
+    job = _Job(forest, columns, n_background, pairs)
     parts = run_tasks(job, tasks, n_jobs, progress="Shapley values")
+    cells = np.zeros(0)
     for done, part in enumerate(parts):
         block, chunk = divmod(done, len(chunks))
-        cells = part if chunk == 0 else np.add(cells, part, out=cells)
+        cells = cells + part if chunk else part
         if chunk == len(chunks) - 1:
             yield blocks[block], cells
 
