@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fdfi.core.records import Record, save_record
 from fdfi.core.types import FilePath
+from fdfi.report.numbers import format_number as format_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,10 +56,6 @@ class Result(Record, ABC):
         )
         heading = escape(self._heading()).replace("\n", "<br>")
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{heading}</p>{table}</div>'
-
-
-def format_number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def format_table(frame: "pd.DataFrame", max_rows: int | None = None) -> str:

@@ -17,8 +17,8 @@ import numpy as np
 from fdfi.core.files import replacing
 from fdfi.core.types import FilePath
 from fdfi.core.version import __version__
+from fdfi.report.numbers import format_number
 from fdfi.report.page import Page
-from fdfi.result import format_number
 
 if TYPE_CHECKING:
     import pandas as pd
