@@ -86,10 +86,10 @@ def test_importance_finds_the_signal_and_writes_every_output(run, tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_every_format_gives_the_same_scores(run, houses):
+def test_every_format_and_column_order_gives_the_same_scores(run, houses):
     houses.to_csv("a.txt", sep=";", decimal=",", index=False, encoding="utf-8-sig", na_rep="?")
     houses.rename(columns={FORMULA: "side"}).to_excel("a.xlsx", index=False)
-    houses.to_parquet("a.parquet")
+    houses.iloc[:, ::-1].to_parquet("a.parquet")
     scores = []
     for file in ("houses.csv", "a.txt", "a.xlsx", "a.parquet"):
         run(f"importance {file} --target price --model linear --folds 2 --output out.csv")
@@ -123,7 +123,7 @@ def test_options_reach_the_analysis(run, tmp_path):
         f"rest=rooms,{SCRIPT}",
     )
     result, table = fdfi.load("a.fdfi"), pd.read_csv("a.csv").set_index("feature")
-    assert result.feature_names == ("area", FORMULA, SCRIPT, "rooms")
+    assert set(result.feature_names) == {"area", FORMULA, SCRIPT, "rooms"}
     expected = {"explainer": "EOTExplainer", "method": "cpi", "loss": "absolute_error", "folds": 3}
     assert result.settings.items() >= (expected | {"nsamples": 4, "random_state": 4}).items()
     assert result.estimates["cpi"][0].degrees_of_freedom == 39

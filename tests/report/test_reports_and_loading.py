@@ -41,6 +41,9 @@ def alternatives():
 RESULTS = {
     "importance": importance,
     "intervals": lambda: importance().conf_int(alternative="greater", groups={NAMES[0]: [0, 1]}),
+    "sensitivity": lambda: fdfi.importance_sensitivity(
+        lambda X: X.iloc[:, 0], X[:100], X[100:], grid={"method": ["cpi", "scpi"]}
+    ),
     "shapley": lambda: fdfi.LinearExplainer(LinearRegression().fit(X, y), X)(X),
     "explanations": alternatives,
     "explanation": lambda: alternatives()[1],
@@ -118,7 +121,8 @@ def test_every_record_of_the_package_can_be_loaded():
         children = [c for c in cls.__subclasses__() if c.__module__.startswith("fdfi.")]
         return {leaf for child in children for leaf in leaves(child)} or {cls}
 
-    assert leaves(Record) <= set(RECORDS)
+    # A flow has a file of its own, which its model loads.
+    assert {cls for cls in leaves(Record) if "fdfi.models" not in cls.__module__} <= set(RECORDS)
     assert len({cls.__name__ for cls in RECORDS}) == len(RECORDS)
 
 

@@ -59,8 +59,16 @@ def read_dataset(source: Source, options: Namespace, reserved: Collection[str] =
     if labelled < len(target):
         gaps = f"{len(target) - labelled:,} of {len(target):,} rows"
         note(f"{name!r} is missing in {gaps}, which are not learnt from.")
+    # Forests draw columns by position, so the file's own order would act as a second seed.
+    patterns = {name: _pattern(column) for name, column in features.items()}
+    features = features[sorted(patterns, key=patterns.__getitem__)]
     levels = {n: "category" for n, column in features.items() if column.dtype.kind in "Ob"}
     return Dataset(features.astype(levels), target, _is_classification(target, options.task))
+
+
+def _pattern(column: "pd.Series") -> bytes:
+    """A column's content, whatever its name, its units or the names of its levels."""
+    return pd.factorize(column, sort=column.dtype.kind != "O")[0].tobytes()
 
 
 def _without_useless(features: pd.DataFrame, named: Collection[str]) -> pd.DataFrame:

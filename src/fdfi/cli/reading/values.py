@@ -24,7 +24,7 @@ from fdfi.cli.reading.options import ReadOptions
 from fdfi.core.types import Array
 
 _MARKS = (".", ",")
-_SETTLES_THE_POINT = re.compile(r"-?(?:0|\d{4,})\.\d+|-?\d+\.(?:\d\d?|\d{4,})")
+_SHOWS_DECIMALS = re.compile(r"^-?(?:(?:0|\d{4,})[.,]\d+|\d+[.,](?:\d\d?|\d{4,}))$", re.MULTILINE)
 _STARTS_AS_NUMBER = re.compile(r"[-+<>=~≈≤≥($€£¥ ]*\d")
 _SINGLE_QUOTED = re.compile(r"^'([^']+)'$")
 _FEW = 4
@@ -80,18 +80,19 @@ class RawColumn:
     @cached_property
     def _plain_numbers(self) -> Array | None:
         """The numbers of a column that needs no further thought, which most do not."""
-        if self._options.decimal == ",":
+        values = np.where(self._is_missing, np.nan, self._values)
+        text = "\n".join(value for value in values if isinstance(value, str))
+        marks = [mark for mark in _MARKS if mark in text]
+        if "_" in text or len({*marks, *(self._options.decimal or "")}) > 1:
             return None
+        if marks and not (self._options.decimal or _SHOWS_DECIMALS.search(text)):
+            return None
+        if marks == [","]:
+            values = np.array([str(value).replace(",", ".") for value in values], dtype=object)
         try:
-            numbers = np.where(self._is_missing, np.nan, self._values).astype(float)
+            return values.astype(float)
         except ValueError:
             return None
-        texts = [value for value in self._values if isinstance(value, str)]
-        if any("_" in text for text in texts):
-            return None
-        if any(map(_SETTLES_THE_POINT.fullmatch, texts)) or not any("." in t for t in texts):
-            return numbers
-        return None
 
     @cached_property
     def _is_blank(self) -> Array:
