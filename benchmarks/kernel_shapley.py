@@ -15,29 +15,26 @@ D, BUDGET = 20, 2048
 
 def kernel_models():
     """name: (prediction function, rows, the tree model if there is one)."""
-    from lightgbm import LGBMRegressor
-    from sklearn.datasets import load_breast_cancer, make_friedman1
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.kernel_ridge import KernelRidge
-    from sklearn.neural_network import MLPClassifier
+    from sklearn.datasets import load_digits, make_classification
+    from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPRegressor
     from xgboost import XGBRegressor
 
-    X, y = make_friedman1(1500, D, noise=1.0, random_state=11)
-    y += 8 * (X[:, 5:12].sum(axis=1) > 3.5) * X[:, 12]
-    cancer, is_benign = load_breast_cancer(return_X_y=True)
-    cancer = ((cancer - cancer.mean(axis=0)) / cancer.std(axis=0))[:, :D]
-    network = MLPClassifier(hidden_layer_sizes=(32, 16), max_iter=150, random_state=0)
-    network.fit(cancer, is_benign)
-    ridge = KernelRidge(kernel="rbf", gamma=0.05).fit(cancer[::15], is_benign[::15])
-    cancer = np.random.default_rng(0).permutation(cancer)
+    X, label = make_classification(1500, D, n_informative=10, n_redundant=5, random_state=3)
+    y = np.sqrt(np.square(X[:, :6]).sum(axis=1)) + np.maximum(X[:, 6], X[:, 7]) + 3 * label
+    pixels, digit = load_digits(return_X_y=True)
+    pixels = pixels[:, np.argsort(-pixels.std(axis=0))[:D]] / 8 - 1
+    network = MLPRegressor(hidden_layer_sizes=(40,), max_iter=150, random_state=0).fit(X, y)
+    logistic = LogisticRegression().fit(pixels, digit % 2)
     trees = {
-        "LightGBM": LGBMRegressor(verbose=-1, n_jobs=1),
-        "XGBoost, depth 3": XGBRegressor(max_depth=3, n_jobs=1),
-        "Random forest": RandomForestRegressor(20, max_features=0.5, random_state=0),
+        "XGBoost": (XGBRegressor(n_jobs=1).fit(pixels, digit), pixels),
+        "HistGradientBoosting": (HistGradientBoostingRegressor(max_iter=50).fit(X, y), X),
+        "Extra trees": (ExtraTreesRegressor(15, random_state=0).fit(X, y), X),
     }
-    return {name: (model.fit(X, y).predict, X, model) for name, model in trees.items()} | {
-        "MLP, probability": (lambda rows: network.predict_proba(rows)[:, 1], cancer, None),
-        "RBF kernel ridge": (ridge.predict, cancer, None),
+    return {name: (model.predict, rows, model) for name, (model, rows) in trees.items()} | {
+        "MLP": (network.predict, X, None),
+        "Logistic, probability": (lambda rows: logistic.predict_proba(rows)[:, 1], pixels, None),
     }
 
 

@@ -357,3 +357,11 @@ def test_small_integers_beside_float32_are_scaled_in_float32(dtype):
     X = X.astype({"count": dtype})
     assert_reads(make_pipeline(scaler(), lgb(n_estimators=20)).fit(X, y), X)
     assert_reads(make_pipeline(PowerTransformer(), xgb(n_estimators=20)).fit(X, y), X)
+
+
+def test_large_thresholds_do_not_widen_the_probes_tolerance():
+    X, y = make_data()
+    case = adapt(xgb().fit(X * 1e9, y), X * 1e9)
+    model = replace(case.model, function=lambda rows: case.estimator.predict(rows) + 1e-3)
+    with pytest.raises(UnsupportedModel, match="something else"):
+        read_trees(model, case.codes)

@@ -26,7 +26,7 @@ class KernelExplainer(ShapleyExplainer):
             tables of the same kind as ``data``, with the same names and dtypes.
         data: Background rows, all of which are used; results follow their column order. Each
             explained row costs ``nsamples * len(data)`` predictions at most.
-        nsamples: Coalitions for each background row. The default, 2,048, is exact for up to 11
+        nsamples: Coalitions for each explained row. The default, 2,048, is exact for up to 11
             features; beyond 256 features it grows to 8 per feature, up to 8,192.
         random_state: Seeds the choice of coalitions.
         n_jobs: Threads to use. By default, every core for a scikit-learn model, and one for
@@ -52,11 +52,10 @@ class KernelExplainer(ShapleyExplainer):
             raise ValueError(f"nsamples must be at most {MAX_BUDGET:,}; got {nsamples:,}.")
         schema, codes = read_table(data)
         adapted, output = adapt_and_predict(model, schema, codes)
-        output = output.reshape(len(codes), -1)
+        self._base = output.reshape(len(codes), -1).mean(axis=0)
         budget = default_budget(len(schema)) if nsamples is None else int(nsamples)
         # The codes may be the user's own array.
-        self._job = KernelJob(adapted, codes.copy(), output, budget, seed)
-        self._base = output.mean(axis=0)
+        self._job = KernelJob(adapted, codes.copy(), self._base, budget, seed)
 
     def _read(self, X: Table) -> tuple[Schema, Array]:
         return read_beside(self._job.model, X)

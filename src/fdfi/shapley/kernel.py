@@ -18,8 +18,6 @@ MAX_SAMPLED_PLAYERS = 2_000
 MAX_BUDGET = 2**20
 MAX_MODEL_CELLS = 10**13
 COALITIONS_PER_PLAYER = 4  # the fewest that leave something to estimate errors from
-#: Parts of the background that see different coalitions, so that their errors average out.
-_GROUPS = 4
 #: A design costs the cube of its size to prepare, so a larger budget deals it several times.
 _USUAL_DESIGN, _LARGEST_DESIGN = 4096, 8192
 _CALLS_PER_TASK = 4
@@ -32,11 +30,10 @@ def default_budget(n_columns: int) -> int:
 
 @dataclass(frozen=True)
 class _Plan:
-    """One row's games: each has its own order of the players and group of background rows."""
+    """One row's games. Each deals the players into the coalitions in its own order."""
 
     design: PairedDesign | None
     orders: list[Array]
-    groups: list[slice]
     games: list[Game]
 
 
@@ -45,13 +42,13 @@ class KernelJob:
     """A model, its background and a sampling plan.
 
     Attributes:
-        background_output: The model's predictions for ``background``, shape (rows, outputs).
-        budget: Coalitions for each pair of an explained row and a background row.
+        base: The mean prediction over ``background``, shape (outputs,).
+        budget: Coalitions for each explained row.
     """
 
     model: Model
     background: Array
-    background_output: Array
+    base: Array
     budget: int
     seed: int
 
@@ -103,44 +100,38 @@ class KernelJob:
         plans = list(map(self._plan, codes, map(np.flatnonzero, is_player)))
         worths = iter(evaluate(self.model, [game for plan in plans for game in plan.games]))
         values, variances = np.zeros((2, *codes.shape, self.model.n_outputs))
-        for index, plan in enumerate(plans):
-            empty = np.array([self.background_output[group].mean(axis=0) for group in plan.groups])
-            own = [next(worths) for _ in plan.games]
-            if plan.design is not None:
-                values[index], variances[index] = _estimate(
-                    plan, plan.design, own, outputs[index] - empty
-                )
-            elif own:
-                (players,), (start,) = plan.orders, empty
-                values[index, players] = _exact(
-                    len(players), own[0] - start, outputs[index] - start
-                )
+        for index, (plan, total) in enumerate(zip(plans, outputs - self.base, strict=True)):
+            for players in plan.orders:
+                worth = next(worths) - self.base
+                if plan.design is None:
+                    values[index, players] = _exact(len(players), worth, total)
+                else:
+                    value, variance = _estimate(plan.design, worth, total)
+                    values[index, players] += value / len(plan.orders)
+                    variances[index, players] += variance / len(plan.orders) ** 2
         return values, variances
 
     def _plan(self, row: Array, players: Array) -> _Plan:
         if not len(players):
-            return _Plan(None, [], [], [])
+            return _Plan(None, [], [])
         if 2 ** len(players) <= self.budget:
             design, coalitions = None, _enumeration(len(players))[0]
-            orders, groups = [players], [slice(None)]
+            orders = [players]
         else:
             largest = max(_USUAL_DESIGN, default_budget(len(players)))
             size = self.budget // ceil(self.budget / largest)
             size = max(size, COALITIONS_PER_PLAYER * len(players))
             design = _design(len(players), size // 2 - 1, self.seed)
             coalitions = design.coalitions
-            n_groups = min(ceil(_GROUPS / self.model.n_outputs), len(self.background))
-            groups = [slice(start, None, n_groups) for start in range(n_groups)]
-            groups *= self.budget // size
             # Seeding by content keeps rows independent of each other and of their order.
             rng = np.random.default_rng([self.seed, zlib.crc32(np.nan_to_num(row + 0.0).tobytes())])
-            orders = [rng.permutation(players) for _ in groups]
+            orders = [rng.permutation(players) for _ in range(self.budget // size)]
         games = []
-        for order, group in zip(orders, groups, strict=True):
+        for order in orders:
             player_of_column = np.zeros(len(row), np.intp)  # any will do where nothing differs
             player_of_column[order] = np.arange(len(order))
-            games.append(Game(row, self.background[group], coalitions, player_of_column))
-        return _Plan(design, orders, groups, games)
+            games.append(Game(row, self.background, coalitions, player_of_column))
+        return _Plan(design, orders, games)
 
 
 def _can_matter(codes: Array, background: Array) -> Array:
@@ -157,20 +148,15 @@ def _design(n_players: int, n_pairs: int, seed: int) -> PairedDesign:
     return paired_design(n_players, n_pairs, np.random.default_rng(seed))
 
 
-def _estimate(
-    plan: _Plan, design: PairedDesign, worths: list[Array], totals: Array
-) -> tuple[Array, Array]:
+def _estimate(design: PairedDesign, worth: Array, total: Array) -> tuple[Array, Array]:
     """Regression takes what is additive or sparse, and interpolation the rest."""
-    odd = np.concatenate([np.subtract(*np.split(worth, 2)).T / 2 for worth in worths])
-    fits = [regress(design, *game) for game in zip(odd, totals.ravel(), strict=True)]
-    fitted, residuals = map(np.array, zip(*fits, strict=True))
-    rest, errors = design.interpolator.apply(residuals)
-    by_game = np.stack([fitted + rest, errors], axis=-1).reshape(*totals.shape, -1, 2)
-    sizes = np.array([len(game.background) for game in plan.games])
-    combined = np.zeros((totals.shape[1], len(plan.games[0].row), 2))
-    for order, share, found in zip(plan.orders, sizes / sizes.sum(), by_game, strict=True):
-        combined[:, order] += found * [share, share**2]
-    return combined[..., 0].T, combined[..., 1].T
+    odd = np.subtract(*np.split(worth, 2)).T / 2
+    fits = [regress(design, *game) for game in zip(odd, total, strict=True)]
+    fitted, residuals = map(np.column_stack, zip(*fits, strict=True))
+    if not residuals.any():
+        return fitted, np.zeros_like(fitted)
+    rest, variance = design.interpolator.interpolate(residuals)
+    return fitted + rest, variance
 
 
 @lru_cache(maxsize=2)

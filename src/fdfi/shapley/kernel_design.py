@@ -7,7 +7,7 @@ from math import comb
 import numpy as np
 
 from fdfi.core.types import Array
-from fdfi.shapley.kernel_interpolation import Interpolator, fit_interpolator
+from fdfi.shapley.kernel_interpolation import Interpolator
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,6 @@ def paired_design(n_players: int, n_pairs: int, rng: np.random.Generator) -> Pai
     )
     weights = np.array(shares) / (np.array(sizes) * (n_players - np.array(sizes)) * counts)
     root_weight = np.repeat(np.sqrt(weights), counts)
-    unsampled = np.repeat(
-        [1 - n / total for n, total in zip(counts, available, strict=True)], counts
-    )
     signs = np.ascontiguousarray(2.0 * members.T - 1)
     players = np.hstack([signs * root_weight / 2, np.eye(n_players)])
     even_split = players.mean(axis=0)
@@ -58,7 +55,7 @@ def paired_design(n_players: int, n_pairs: int, rng: np.random.Generator) -> Pai
     basis = np.linalg.solve(np.linalg.cholesky(values @ values.T), contrasts)
     coalitions = np.concatenate([members, ~members])
     return PairedDesign(
-        coalitions, signs, root_weight, even_split, basis, fit_interpolator(signs, unsampled)
+        coalitions, signs, root_weight, even_split, basis, Interpolator.prepare(signs, rng)
     )
 
 

@@ -1,98 +1,168 @@
 """Shapley values of the smoothest game that passes through the sampled coalitions.
 
 This is Gaussian-process interpolation. Coalitions are vectors of signs u, and two of them have
-the covariance sinh(c u·u' / players), which holds interactions of every odd order, the higher
-ones fainter. It depends on no model output, so one factorisation serves every explained row.
+the covariance sinh(sum of a_j u_j u'_j), which holds interactions of every odd order. A player's
+rate a_j says how much it takes part in them. Rates are chosen for each game by one step up the
+likelihood from equal rates, whose factorisation all games share.
+
+Matrices are float32, which halves the time; sampling error is far larger than their rounding.
 """
 
 from dataclasses import dataclass
-from math import comb
 
 import numpy as np
 
 from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
 
-#: The constant c. At 2, five-way interactions carry a fifth of the variance of three-way ones.
-_ROUGHNESS = 2.0
-#: Extra variance of the additive part, which leaves that part practically unpenalised.
-_ADDITIVE_VARIANCE = 100.0
-_JITTER = 1e-9
-_QUADRATURE_POINTS = 16
-_HIGHEST_ORDER = 31
+#: The sum of equal rates. At 2, five-way terms carry a fifth of the variance of three-way ones.
+_USUAL_RATE = 2.0
+_RATE_RANGE = (1.0, 4.0)
+#: Powers of the likelihood's fixed-point step: for each player's share, and for the sum.
+_SHARE_STEP, _SUM_STEP = 2.0, 8.0
+#: With no more pairs per player than this, a step would only follow noise.
+_PAIRS_PER_RATE = 4
+_EVENLY_SHARED = 0.05
+#: Extra variance of the additive part, so that no player's own effect is held down.
+_ADDITIVE_VARIANCE = 30.0
+_JITTER = 1e-6
+_PROBES = 4
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 
 
 @dataclass(frozen=True)
 class Interpolator:
-    """For odd games that are zero at the full coalition. Build it with `fit_interpolator`.
+    """For odd games on one design that are zero at the full coalition.
+
+    Games are given by their values at the pairs, shape (pairs, games).
 
     Attributes:
-        shapley: Shape (players, pairs): from values at the pairs to Shapley values.
-        whitening: W, for which W'W is the inverse covariance of the pairs.
-        influence: Shape (players, pairs): from squares of ``W'W values`` to variances.
+        points: The signs of each pair, then of the full coalition.
+        factor: The Cholesky factor of the covariance under equal rates.
+        slope: That covariance's derivative in the sum inside sinh, less the additive part.
+        usual_evidence: The mean of `_evidence` for games that equal rates describe.
     """
 
-    shapley: Array
-    whitening: Array
-    influence: Array
+    points: Array
+    factor: Array
+    slope: Array
+    usual_evidence: float
 
-    def apply(self, values: Array) -> tuple[Array, Array]:
-        """Shapley values and their variances, for games whose values are the rows given."""
-        surprises = values @ self.whitening.T @ self.whitening
-        return values @ self.shapley.T, surprises**2 @ self.influence.T
+    @classmethod
+    def prepare(cls, signs: Array, rng: np.random.Generator) -> "Interpolator":
+        from scipy.linalg.blas import strsm
+
+        points = np.vstack([signs.T, np.ones(len(signs))]).astype(np.float32)
+        rates = np.full(len(signs), _USUAL_RATE / len(signs))
+        factor, _ = _factorise(points, rates)
+        slope = (points * np.float32(rates[0])) @ points.T
+        np.cosh(slope, out=slope)
+        slope -= 1
+        noise = rng.standard_normal((len(points), _PROBES), np.float32)
+        weights = strsm(1.0, factor, noise, lower=True, trans_a=True)
+        usual = _evidence(points, slope, weights).mean() / np.sum(noise**2)
+        # Games come with their additive part removed, which the probes still have.
+        return cls(points, factor, slope, float(usual) / (1 - len(signs) / len(points)))
+
+    def roughness(self, games: Array) -> Array:
+        """How much interaction it takes to explain each game."""
+        padded, scale = _padded(games)
+        return np.sum(_whiten(self.factor, padded) ** 2, axis=0) * scale**2
+
+    def interpolate(self, games: Array) -> tuple[Array, Array]:
+        """Shapley values and their posterior variances, shape (players, games)."""
+        from scipy.linalg.blas import strsm
+
+        padded, scale = _padded(games)
+        rates = self._rates(padded)
+        factor, jitter = _factorise(self.points, rates)
+        covariances, prior = _covariance_with_values(self.points, rates)
+        whitened = _whiten(factor, np.hstack([covariances.astype(np.float32), padded]))
+        to_values, innovations = np.split(whitened.astype(float), [len(rates)], axis=1)
+        values = to_values.T @ innovations
+        # The jitter's own share bounds a difference that rounding could make negative.
+        weights = strsm(1.0, factor, whitened[:, : len(rates)], lower=True, trans_a=True)
+        posterior = np.maximum(
+            prior - np.sum(to_values**2, axis=0), jitter * np.sum(weights**2, axis=0)
+        )
+        values -= np.outer(posterior / posterior.sum(), values.sum(axis=0))
+        n_free = len(padded) - len(rates)
+        return values * scale, np.outer(
+            posterior, np.sum(innovations**2, axis=0) * scale**2 / n_free
+        )
+
+    def _rates(self, padded: Array) -> Array:
+        from scipy.linalg.blas import strsm
+
+        trust = max(0.0, 1 - _PAIRS_PER_RATE * self.points.shape[1] / len(self.points))
+        whitened = _whiten(self.factor, padded)
+        weights = strsm(1.0, self.factor, whitened, lower=True, trans_a=True)
+        steps = (
+            _evidence(self.points, self.slope, weights) / np.sum(whitened**2) / self.usual_evidence
+        )
+        steps = np.maximum(steps.astype(float), 1e-9) ** trust
+        shares = steps**_SHARE_STEP / np.sum(steps**_SHARE_STEP)
+        total = np.clip(_USUAL_RATE * steps.mean() ** _SUM_STEP, *_RATE_RANGE)
+        return total * ((1 - _EVENLY_SHARED) * shares + _EVENLY_SHARED / len(shares))
 
 
-def fit_interpolator(signs: Array, unsampled: Array) -> Interpolator:
-    """Prepare for one design.
-
-    Args:
-        signs: Shape (players, pairs): 1 for a member and -1 otherwise.
-        unsampled: For each pair, the share of the pairs of its size that were left out.
-    """
-    from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
-
-    n_players = len(signs)
-    points = np.vstack([signs.T, np.ones(n_players)])
-    overlaps = np.arange(-n_players, n_players + 1) / n_players
-    by_overlap = np.sinh(_ROUGHNESS * overlaps) + _ADDITIVE_VARIANCE * overlaps
-    by_overlap[-1] += _JITTER
-    covariance = np.empty((len(points), len(points)))
-    for rows in row_blocks(len(points), 64):  # only one triangle is read
-        overlap = points[rows] @ points[rows.start :].T + n_players
-        covariance[rows, rows.start :] = by_overlap[overlap.astype(np.intp)]
-    factor, _ = dpotrf(covariance.T, lower=True, overwrite_a=True)
-    with_values = _shapley_of_covariance(points)
-    weights, _ = dpotrs(factor, with_values, lower=True)
-    whitening = dtrtri(factor, lower=True, overwrite_c=True)[0][:, :-1]
-    diagonal = np.einsum("ij,ij->j", whitening, whitening)
-    shapley = weights[:-1].T - weights[:-1].mean(axis=1)  # removes rounding from their sum of zero
-    # The jackknife over pairs, scaled so that it is unbiased for games drawn from the process.
-    influence = (shapley / diagonal) ** 2 * unsampled
-    expected = _prior_variance(n_players) - np.sum(weights * with_values) / n_players
-    return Interpolator(shapley, whitening, influence * expected / (influence @ diagonal).mean())
+def _padded(games: Array) -> tuple[Array, Array]:
+    """Games of unit size, with their zero at the full coalition; and their sizes."""
+    scale = np.abs(games).max(axis=0)
+    padded = np.zeros((len(games) + 1, games.shape[1]), np.float32)
+    padded[:-1] = games / np.where(scale > 0, scale, 1)
+    return padded, scale
 
 
-def _prior_variance(n_players: int) -> float:
-    """The variance of one player's Shapley value before any coalition is seen."""
-    rate = _ROUGHNESS / n_players
-    orders = range(1, _HIGHEST_ORDER + 1, 2)
-    terms = sum(comb(n_players - 1, k - 1) * np.tanh(rate) ** k / k**2 for k in orders)
-    return 4 * (np.cosh(rate) ** n_players * terms + _ADDITIVE_VARIANCE / n_players)
+def _whiten(factor: Array, columns: Array) -> Array:
+    from scipy.linalg.blas import strsm
+
+    return strsm(1.0, factor, columns, lower=True)
 
 
-def _shapley_of_covariance(points: Array) -> Array:
-    """The Shapley values of each point's covariance with a coalition, shape (points, players).
+def _evidence(points: Array, slope: Array, weights: Array) -> Array:
+    """For each player, the part of the likelihood's gradient that favours a higher rate."""
+    terms = (points * column[:, None] for column in weights.T)
+    return np.sum([np.einsum("ij,ij->j", slope @ term, term) for term in terms], axis=0)
 
-    exp(a u·u') is the product of cosh(a) (1 + w u_j u'_j) with w = tanh(a). A product's values
-    are integrals along the diagonal from no players to all (Owen's multilinear extension).
-    """
-    n_players = points.shape[1]
-    rate = _ROUGHNESS / n_players
-    nodes, weights = np.polynomial.legendre.leggauss(_QUADRATURE_POINTS)
-    up, down = 1 + np.tanh(rate) * nodes, 1 - np.tanh(rate) * nodes
-    n_members = (points > 0).sum(axis=1, keepdims=True)
-    product = up**n_members * down ** (n_players - n_members) * np.cosh(rate) ** n_players
-    others = np.where(
-        points > 0, product @ (weights / up)[:, None], product @ (weights / down)[:, None]
+
+def _factorise(points: Array, rates: Array) -> tuple[Array, float]:
+    """The covariance's Cholesky factor, and the jitter on the diagonal that it took."""
+    from scipy.linalg.lapack import spotrf
+
+    scaled, additive = (
+        points * rates.astype(np.float32),
+        np.float32(_ADDITIVE_VARIANCE / len(rates)),
     )
-    return points * (np.tanh(rate) * others + 2 * _ADDITIVE_VARIANCE / n_players)
+    covariance = np.empty((len(points), len(points)), np.float32)
+    jitter = _JITTER * (np.sinh(rates.sum()) + _ADDITIVE_VARIANCE)
+    while True:
+        for rows in row_blocks(len(points), 128):  # only one triangle is read
+            others = points[rows.start :].T
+            block = np.sinh(scaled[rows] @ others)
+            np.add(block, (points[rows] * additive) @ others, out=covariance[rows, rows.start :])
+        covariance.flat[:: len(points) + 1] += jitter
+        factor, failed = spotrf(covariance.T, lower=True, clean=False, overwrite_a=True)
+        if not failed:
+            return factor, jitter
+        jitter *= 10
+
+
+def _covariance_with_values(points: Array, rates: Array) -> tuple[Array, Array]:
+    """The covariance of each point with each Shapley value, and those values' variances.
+
+    exp(sum of a_j u_j u'_j) is the product of cosh(a_j) (1 + w_j u_j u'_j) with w = tanh(a). A
+    product's values are integrals along the diagonal t from no players (-1) to all (1).
+    """
+    slopes, size = np.tanh(rates), np.cosh(rates).prod()
+    along = _NODES[:, None] * slopes
+    products = np.exp(points @ np.arctanh(along).T + np.log1p(-(along**2)).sum(axis=1) / 2)
+    # For a sign u, u / (1 + t w u) = (u - t w) / (1 - t² w²).
+    weights = _WEIGHTS[:, None] * slopes / (1 - along**2)
+    covariances = size * (points * (products @ weights) - products @ (weights * along))
+    twice = 1 + np.outer(_NODES, _NODES).reshape(-1, 1) * slopes
+    prior = (
+        size * slopes * ((np.outer(_WEIGHTS, _WEIGHTS).ravel() * twice.prod(axis=1)) @ (1 / twice))
+    )
+    additive = _ADDITIVE_VARIANCE / len(rates)
+    return covariances + 2 * additive * points, prior + 4 * additive

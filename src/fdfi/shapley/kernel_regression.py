@@ -18,17 +18,21 @@ _ENTRY_THRESHOLD = 8.0
 #: Among few pairs, some term always fits by chance, which would hide error. This many degrees
 #: of freedom double the threshold, and fewer raise it further.
 _FEW_PAIRS = 400
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 8
 _SCREENED_PLAYERS = 20
 _INTERACTION_WEIGHT = 10.0
-_CANDIDATES_PER_ROUND = 48
+_CANDIDATES_PER_ROUND = 80
 #: A round that leaves more than this share of the residual sum of squares is the last.
-_STALLED = 0.8
+_STALLED = 0.75
+_NEARLY_ALL = 0.2
 _NEGLIGIBLE = 1e-24
 
 
 def regress(design: PairedDesign, odd: Array, total: float) -> tuple[Array, Array]:
-    """The Shapley values of the fitted game, and what it leaves of ``odd``.
+    """The Shapley values of a fitted game, and what it leaves of ``odd``.
+
+    The fit is additive, unless three-way terms explain nearly all that this leaves. Otherwise
+    they would only roughen what is to be interpolated.
 
     Args:
         odd: Half the difference in worth between each coalition and its complement.
@@ -39,9 +43,18 @@ def regress(design: PairedDesign, odd: Array, total: float) -> tuple[Array, Arra
     rest = np.concatenate([odd * design.root_weight, np.zeros(n_players)])
     negligible = _NEGLIGIBLE * (rest @ rest)
     rest -= total * design.even_split
-    basis = design.linear_basis
-    rest -= basis[:, :n_pairs] @ rest[:n_pairs] @ basis
-    room = (n_pairs - n_players) // 4
+    rest -= design.linear_basis[:, :n_pairs] @ rest[:n_pairs] @ design.linear_basis
+    fits = np.array([rest, _with_triples(design, rest.copy(), negligible)])
+    residuals = fits[:, :n_pairs] / design.root_weight
+    additive, sparse = design.interpolator.roughness(residuals.T)
+    best = int(sparse < _NEARLY_ALL * additive)
+    is_exact = fits[best, :n_pairs] @ fits[best, :n_pairs] <= negligible
+    return -fits[best, n_pairs:], np.zeros(n_pairs) if is_exact else residuals[best]
+
+
+def _with_triples(design: PairedDesign, rest: Array, negligible: float) -> Array:
+    n_players, n_pairs = design.signs.shape
+    basis, room = design.linear_basis, (n_pairs - n_players) // 4
     for _ in range(_MOST_ROUNDS):
         if room <= 0 or (unexplained := rest[:n_pairs] @ rest[:n_pairs]) <= negligible:
             break
@@ -52,7 +65,7 @@ def regress(design: PairedDesign, odd: Array, total: float) -> tuple[Array, Arra
         basis, room = np.concatenate([basis, added]), room - len(added)
         if rest[:n_pairs] @ rest[:n_pairs] > _STALLED * unexplained:
             break
-    return -rest[n_pairs:], rest[:n_pairs] / design.root_weight
+    return rest
 
 
 @cache

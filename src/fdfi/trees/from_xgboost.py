@@ -105,7 +105,8 @@ def _join(
         return values.astype(dtype.newbyteorder("="))
 
     left, right, conditions = map(joined, ("left_children", "right_children", "split_conditions"))
-    is_leaf, value = left < 0, conditions
+    is_leaf = left < 0
+    value = np.where(is_leaf, conditions, 0.0)
     if (width := int(trees[0]["tree_param"]["size_leaf_vector"])) > 1:
         value = joined("base_weights").reshape(-1, width)
         if "leaf_weights" in trees[0]:  # a leaf's right child is then its row there
