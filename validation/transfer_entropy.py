@@ -26,9 +26,9 @@ def couple(rng, source, target, strength):
     return np.where(rng.random(len(target)) < strength, np.roll(source, 1), target)
 
 
-def pair(rng, strength, stay=0.8):
-    source = persistent(rng, N, stay)
-    return source, couple(rng, source, persistent(rng, N, stay), strength)
+def pair(rng, strength, stay=0.8, n_states=4):
+    source = persistent(rng, N, stay, n_states)
+    return source, couple(rng, source, persistent(rng, N, stay, n_states), strength)
 
 
 def p_value(source, target, grid=ONE, **options):
@@ -38,11 +38,12 @@ def p_value(source, target, grid=ONE, **options):
     return result.max_statistic_p_value or result.columns["upper_tail_p_value"].min()
 
 
-def with_gaps(rng, strength, where, grid=ONE, plain_roll=False):
-    source, target = pair(rng, strength)
+def with_gaps(rng, strength, where, grid=ONE, plain_roll=False, **chain):
+    source, target = pair(rng, strength, **chain)
     blocks = persistent(rng, N, 0.9, 5)
     lost = blocks == 0
     other = {"following": np.roll(lost, 1), "apart": blocks == 1, "scattered": rng.random(N) < 0.1}
+    other["independent"] = persistent(rng, N, 0.9, 5) == 0
     source = np.ma.array(source, mask=rng.random(N) < 0.1 if where == "scattered" else lost)
     target = np.ma.array(target, mask=other[where])
     if not plain_roll:
@@ -92,6 +93,10 @@ CASES = {
     ),
     "Gaps, the target's following the source's": lambda rng, s: with_gaps(rng, s, "following"),
     "Gaps that never coincide, k = l = 2": lambda rng, s: with_gaps(rng, s, "apart", DEEP),
+    "Gaps that follow, 12 states, k = l = 2": lambda rng, s: with_gaps(
+        rng, s, "following", DEEP, stay=0.5, n_states=12
+    ),
+    "Gaps in independent blocks": lambda rng, s: with_gaps(rng, s, "independent"),
     "Gaps scattered at random": lambda rng, s: with_gaps(rng, s, "scattered"),
     "Trial permutation, common onset": lambda rng, s: p_value(
         *onset_trials(rng, s, [100] * 20), trial_permutations=39, random_state=rng
@@ -114,6 +119,9 @@ UNSOUND = {
     ),
     "Gaps that never coincide, each surrogate on its own rows": lambda rng, s: with_gaps(
         rng, s, "apart", DEEP, plain_roll=True
+    ),
+    "Gaps that follow, 12 states, each surrogate on its own rows": lambda rng, s: with_gaps(
+        rng, s, "following", DEEP, plain_roll=True, stay=0.5, n_states=12
     ),
 }
 

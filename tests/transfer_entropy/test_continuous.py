@@ -62,9 +62,9 @@ def test_agrees_with_brute_force(name, plain, seed, n, embedding, gaps):
     rows = ~np.isnan(np.hstack(observed)).any(axis=1)
     local = plain(*(part[rows] for part in observed))
     assert test.observed.local_transfer_entropy_bits == pytest.approx(local, abs=1e-9)
-    rows &= ~np.isnan(rolled[2]).any(axis=1)
-    ours, theirs = (plain(*(part[rows] for part in parts)).mean() for parts in (observed, rolled))
-    assert test.surrogate_centered_transfer_entropy_bits == pytest.approx(ours - theirs, abs=1e-9)
+    rows = ~np.isnan(np.hstack(rolled)).any(axis=1)
+    expected = plain(*(part[rows] for part in rolled)).mean()
+    assert test.surrogate_mean_bits == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.fixture(scope="module")

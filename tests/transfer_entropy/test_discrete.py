@@ -89,9 +89,14 @@ def test_agrees_with_plain_counting(seed, n_states, lengths, missing, embedding,
     assert observed.effective_fraction == len(rows) / sum(lengths)
 
     def check(result, sources):
-        expected = [plain_excess(rows, plain_rows(s, y, *embedding, conditions)) for s in sources]
-        excess = result.surrogate_transfer_entropy_bits - observed.transfer_entropy_bits
-        assert excess == pytest.approx(expected, abs=1e-12)
+        moved = [plain_rows(s, y, *embedding, conditions) for s in sources]
+        bits = np.array([plain_bits(list(m.values())) if m else np.nan for m in moved])
+        assert result.surrogate_transfer_entropy_bits == pytest.approx(bits, abs=1e-12, nan_ok=True)
+        assert result.surrogate_mean_bits == pytest.approx(np.nanmean(bits), abs=1e-12)
+        excess = np.nan_to_num(bits - observed.transfer_entropy_bits)
+        if result.null.n_on_shared_rows:
+            excess = np.array([plain_excess(rows, m) for m in moved])
+        assert result.upper_tail_p_value == (1 + (excess > -1e-12).sum()) / (len(moved) + 1)
 
     check(test, [[np.roll(np.array(t, object), s).tolist() for t in x] for s in shifts])
     if len(lengths) > 1:

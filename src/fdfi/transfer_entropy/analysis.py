@@ -101,20 +101,22 @@ def describe_null(
     design: Design,
     reach: int,
     stacklevel: int,
-) -> tuple[Null, Array]:
-    """The record of the surrogates, and their excess over each observed value.
+) -> tuple[Null, Array, Array]:
+    """The record of the surrogates, their values, and their lead over each observed value.
 
     Args:
         reach: The oldest source lag that any specification uses.
     """
     excess = np.array([evaluation.excess for evaluation in evaluations])
     n_rows = np.array([evaluation.n_rows for evaluation in evaluations])
-    least_shared = min(e.fewest_shared / e.n_rows for e in evaluations)
+    n_shared = sum(evaluation.on_shared_rows for evaluation in evaluations)
+    bits = np.array([evaluation.surrogate_bits for evaluation in evaluations])
+    n_empty = int(np.isnan(bits).any(axis=0).sum())
     shifts = surrogates.shifts
     if not shifts.any():
-        return Null(None, len(shifts), (), least_shared), excess
+        return Null(None, len(shifts), (), n_shared, n_empty), bits, excess
     suspect = shifts[realigning(shifts, design.longest_trial, reach, excess, n_rows)]
-    null = Null(tuple(shifts.tolist()), len(shifts), tuple(suspect.tolist()), least_shared)
+    null = Null(tuple(shifts.tolist()), len(shifts), tuple(suspect.tolist()), n_shared, n_empty)
     if null.realigning_shifts:
         warnings.warn(null.realignment_note(), stacklevel=stacklevel)
-    return null, excess
+    return null, bits, excess

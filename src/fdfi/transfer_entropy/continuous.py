@@ -10,7 +10,7 @@ import numpy as np
 from fdfi.core.checks import check_memory
 from fdfi.core.types import Array
 from fdfi.transfer_entropy.counting import place
-from fdfi.transfer_entropy.evaluation import Estimator, Evaluation, compare_in_blocks
+from fdfi.transfer_entropy.evaluation import Comparison, Estimator, Evaluation, with_surrogates
 from fdfi.transfer_entropy.neighbours import ksg_local_nats
 from fdfi.transfer_entropy.recording import Channel, Embedding, Recording
 from fdfi.transfer_entropy.surrogates import Surrogates
@@ -84,7 +84,7 @@ class ContinuousEstimator(Estimator):
         if surrogates is None:
             return observed
         compare = partial(self._compare, embedding, times, windows, fitted, nats)
-        return compare_in_blocks(observed, compare, surrogates, n_jobs)
+        return with_surrogates(observed, embedding, compare, surrogates, n_jobs)
 
     def _fit_rows(self, embedding: Embedding, times: Array, n_jobs: int | None) -> LocalValues:
         given = [(self._target, embedding.target_history, 1), *self._conditions]
@@ -100,29 +100,30 @@ class ContinuousEstimator(Estimator):
         windows: Array,
         fitted: LocalValues,
         observed_nats: float,
+        shared: bool,
         surrogates: Surrogates,
-    ) -> tuple[Array, Array]:
-        absent, own = len(self._source), times - embedding.source_lag
+    ) -> Comparison:
+        absent, lag = len(self._source), embedding.source_lag
         positions, moved = np.arange(absent, dtype=np.uint32), np.empty(absent, np.uint32)
         if (complete := self.recording.source.complete(embedding.source_history)) is not None:
             positions[~complete] = absent
+        candidates = np.flatnonzero(self.recording.rows(embedding, any_source=not shared))
         excess = np.zeros(len(surrogates.shifts))
-        n_shared = np.zeros(len(excess), int)
+        n_rows = np.zeros(len(excess), int)
         for index, shift in enumerate(surrogates.shifts):
             donors = surrogates.donors[index % len(surrogates.donors)]
             place(positions, self.recording.trials.bounds, donors, shift, absent, moved)
-            borrowed = moved[own]
-            shared = borrowed != absent
-            n_shared[index] = np.count_nonzero(shared)
-            if n_shared[index] == len(times):
-                excess[index] = fitted(windows.take(borrowed, axis=1)).mean() - observed_nats
-            elif n_shared[index] >= self._fewest_rows(embedding):
-                refitted = self._fit_rows(embedding, times[shared], 1)
-                theirs, ours = (
-                    refitted(windows.take(at[shared], axis=1)) for at in (borrowed, own)
-                )
-                excess[index] = theirs.mean() - ours.mean()
-        return excess / math.log(2), n_shared
+            kept = candidates[moved[candidates - lag] != absent]
+            if len(kept) < self._fewest_rows(embedding):
+                continue
+            same = np.array_equal(kept, times)
+            local = fitted if same else self._fit_rows(embedding, kept, 1)
+            ours = observed_nats
+            if shared and not same:
+                ours = local(windows.take(kept - lag, axis=1)).mean()
+            excess[index] = local(windows.take(moved[kept - lag], axis=1)).mean() - ours
+            n_rows[index] = len(kept)
+        return excess / math.log(2), n_rows
 
 
 class GaussianEstimator(ContinuousEstimator):

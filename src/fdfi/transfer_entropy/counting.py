@@ -21,24 +21,26 @@ from fdfi.core.types import Array
 
 
 class Versions(NamedTuple):
-    """The versions of the source to score: each surrogate, and then the observed series.
+    """The versions of the source to score: each surrogate, and what it is set against.
 
     Attributes:
         paired: Whether a surrogate can lack rows. The last window code then means "absent", and
-            each surrogate is followed by the observed series without those rows, whose scores
-            cancel.
+            each surrogate is followed by ``baseline`` without those rows, whose scores cancel.
+            Otherwise the observed series comes once, at the end.
+        baseline: The observed windows, or a constant, which leaves n·TE as the difference.
         usable: Which windows belong to a usable row.
-        n_shared: Receives the number of rows that each pair has.
+        n_rows: Receives the number of rows that each pair has.
     """
 
     windows: Array
     n_windows: int
     paired: bool
+    baseline: Array
     usable: Array
     bounds: Array
     donors: Array
     shifts: Array
-    n_shared: Array
+    n_rows: Array
 
 
 @kernel()
@@ -157,7 +159,7 @@ def sorted_plan(times: Array, contexts: Array, following: Array, lag: int, plan:
 
 @kernel()
 def _make_version(versions: Versions, index: int, version: Array) -> None:
-    windows, n_windows, paired, usable, bounds, donors, shifts, n_shared = versions
+    windows, n_windows, paired, baseline, usable, bounds, donors, shifts, n_rows = versions
     surrogate, absent = index // 2 if paired else index, n_windows - 1
     if surrogate == len(shifts):
         for t in range(len(windows)):
@@ -168,14 +170,14 @@ def _make_version(versions: Versions, index: int, version: Array) -> None:
         shared = 0
         for t in range(len(usable)):
             there = version[t] != absent
-            version[t] = windows[t] if there else np.uint32(absent)
+            version[t] = baseline[t] if there else np.uint32(absent)
             shared += there & usable[t]
-        n_shared[surrogate] = shared
+        n_rows[surrogate] = shared
 
 
 @kernel()
 def table_scores(
-    offsets: Array, n_contexts: int, n_next: int, n_log_n: Array, versions: Versions, scores: Array
+    n_contexts: int, n_next: int, n_log_n: Array, offsets: Array, versions: Versions, scores: Array
 ) -> None:
     version, n_windows = np.empty(len(versions.windows), np.uint32), versions.n_windows
     table = np.empty((n_contexts * n_next + 1) * n_windows, np.uint32)
@@ -195,7 +197,7 @@ def table_scores(
 
 
 @kernel()
-def sorted_scores(plan: Array, gains: Array, versions: Versions, scores: Array) -> None:
+def sorted_scores(gains: Array, plan: Array, versions: Versions, scores: Array) -> None:
     """Score rows group by group, with ``gains`` holding f(c + 1) − f(c).
 
     A window's mark is its group's first row plus its count there, so a new group needs no reset.

@@ -1,5 +1,6 @@
 """What was analysed and against which null, as records that can describe themselves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,14 @@ from fdfi.core.checks import listing
 from fdfi.core.records import Record
 
 _ESTIMATOR_NAMES = {"discrete": "discrete plug-in", "gaussian": "linear Gaussian", "ksg": "KSG"}
-_FEW_SHARED_ROWS = 0.25
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _enumerate(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Design(Record):
 
     def heading(self) -> str:
         given = f", given {', '.join(name for name, _, _ in self.conditions)}"
-        facts = [" and ".join(self.estimators), counted(self.n_observations, "sample")]
+        facts = [_enumerate(self.estimators), counted(self.n_observations, "sample")]
         facts += [f"{self.n_trials:,} trials"] * (self.n_trials > 1)
         facts += [f"{self.n_incomplete:,} incomplete"] * (self.n_incomplete > 0)
         return f"{self.title()}{given if self.conditions else ''} ({', '.join(facts)})"
@@ -54,7 +58,7 @@ class Design(Record):
         ]
         text = (
             f"{self.title()}{f', given {given},' if given else ''} was estimated with the "
-            f"{' and '.join(names)} estimator{'s' if len(names) > 1 else ''} on "
+            f"{_enumerate(names)} estimator{'s' if len(names) > 1 else ''} on "
             f"{counted(self.n_observations, 'sample')}"
         )
         if self.n_trials > 1:
@@ -76,14 +80,16 @@ class Null(Record):
     Attributes:
         shifts: The circular shifts, or ``None`` when trials were permuted.
         realigning_shifts: Those that may line the source up with a real lag again.
-        least_shared_fraction: The smallest share of the observed rows that any surrogate also
-            has. It is below 1 when the source has gaps or permuted trials differ in length.
+        n_on_shared_rows: The number of specifications whose p-value ranks the observed series
+            against each surrogate on the rows that both have.
+        n_empty: The number of surrogates that gaps leave too few windows, in any specification.
     """
 
     shifts: tuple[int, ...] | None
     n_surrogates: int
     realigning_shifts: tuple[int, ...]
-    least_shared_fraction: float
+    n_on_shared_rows: int
+    n_empty: int
 
     def rule(self, design: Design) -> str:
         """The surrogates in words, exactly enough to make them again."""
@@ -115,13 +121,18 @@ class Null(Record):
                     "The shifts lie close together, which makes p-values too small for persistent "
                     "series; spread_shifts spaces them round the whole series."
                 )
-        if self.least_shared_fraction < 1:
-            weak = ", so the test has little power" * (
-                self.least_shared_fraction < _FEW_SHARED_ROWS
-            )
+        if self.n_on_shared_rows:
             notes.append(
-                "Each surrogate was compared with the observed series on the rows that both have "
-                f"(at the least, {self.least_shared_fraction:.0%} of them{weak})."
+                f"In {counted(self.n_on_shared_rows, 'specification')}, gaps or unequal trials "
+                "gave the surrogates another number of rows, and so another bias, than the "
+                "observed series. The surrogate mean keeps that bias; the p-value avoids it by "
+                "comparing each surrogate with the observed series on the rows that both have."
+            )
+        if self.n_empty:
+            notes.append(
+                f"Gaps left {counted(self.n_empty, 'surrogate')} too few windows to estimate from; "
+                "each counts as a tie, which makes p-values too large. Cut long gaps out, and "
+                "pass the stretches between them as trials."
             )
         return notes
 

@@ -2,12 +2,19 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from fdfi.core.types import Array
 from fdfi.transfer_entropy import counting
-from fdfi.transfer_entropy.evaluation import Estimator, Evaluation, Support, compare_in_blocks
+from fdfi.transfer_entropy.evaluation import (
+    Comparison,
+    Estimator,
+    Evaluation,
+    Support,
+    with_surrogates,
+)
 from fdfi.transfer_entropy.labels import Labels, join
 from fdfi.transfer_entropy.recording import Embedding, Recording
 from fdfi.transfer_entropy.surrogates import Surrogates
@@ -62,6 +69,13 @@ class Transitions:
         return np.array([times, self.contexts.codes[times], self.following.codes[times]], np.uint32)
 
 
+class _Rows(NamedTuple):
+    """A set of rows, by the positions of their windows, and the kernel that scores on them."""
+
+    score: Callable[[counting.Versions, Array], None]
+    usable: Array
+
+
 class DiscreteEstimator(Estimator):
     """Counts in one table while that is smaller than the data, and otherwise in sorted rows."""
 
@@ -107,11 +121,19 @@ class DiscreteEstimator(Estimator):
             return observed
         if fits:
             sizes = (transitions.contexts.size, transitions.following.size)
-            score = partial(counting.table_scores, plan, *sizes, self._n_log_n)
+            score = partial(counting.table_scores, *sizes, self._n_log_n)
         else:
-            score = partial(counting.sorted_scores, plan, self._gains)
-        compare = partial(self._compare, score, windows, paired, usable[lag:], observed.n_rows)
-        return compare_in_blocks(observed, compare, surrogates, n_jobs)
+            score = partial(counting.sorted_scores, self._gains)
+        actual = candidates = _Rows(partial(score, plan), usable[lag:])
+        if complete is not None:
+            usable = self.recording.rows(embedding, any_source=True)
+            plan = count(transitions, windows, usable, lag, False)[1]
+            candidates = _Rows(partial(score, plan), usable[lag:])
+        if paired:
+            compare = partial(self._compare_uneven, actual, candidates, windows)
+        else:
+            compare = partial(self._compare_even, actual, windows, observed.n_rows)
+        return with_surrogates(observed, embedding, compare, surrogates, n_jobs)
 
     def _transitions_for(self, history: int) -> Transitions:
         if history not in self._transitions:
@@ -131,22 +153,42 @@ class DiscreteEstimator(Estimator):
     def _gains(self) -> Array:
         return np.diff(self._n_log_n)
 
-    def _compare(
-        self,
-        score: Callable[[counting.Versions, Array], None],
-        windows: Labels,
-        paired: bool,
-        usable: Array,
-        n_rows: int,
-        surrogates: Surrogates,
-    ) -> tuple[Array, Array]:
+    def _compare_even(
+        self, rows: _Rows, windows: Labels, n_rows: int, _shared: bool, surrogates: Surrogates
+    ) -> Comparison:
+        """Every surrogate has the observed rows."""
         shifts, donors, _ = surrogates
-        n_shared, bounds = np.full(len(shifts), n_rows), self.recording.trials.bounds
-        scores = np.empty(2 * len(shifts) if paired else len(shifts) + 1, np.uint64)
-        score(counting.Versions(*windows, paired, usable, bounds, donors, shifts, n_shared), scores)
-        excess = scores[::2] - scores[1::2] if paired else scores[:-1] - scores[-1]
-        divisor = np.maximum(n_shared, 1) if paired else n_rows
-        return excess.view(np.int64) / (self._scale * divisor), n_shared
+        counts, scores = np.full(len(shifts), n_rows), np.empty(len(shifts) + 1, np.uint64)
+        layout = (rows.usable, self.recording.trials.bounds, donors, shifts, counts)
+        rows.score(counting.Versions(*windows, False, windows.codes, *layout), scores)
+        return (scores[:-1] - scores[-1]).view(np.int64) / (self._scale * n_rows), counts
+
+    def _compare_uneven(
+        self,
+        actual: _Rows,
+        candidates: _Rows,
+        windows: Labels,
+        shared: bool,
+        surrogates: Surrogates,
+    ) -> Comparison:
+        if shared:
+            return self._bits_beyond(windows.codes, actual, windows, surrogates)
+        constant = np.zeros_like(windows.codes)
+        unmoved = Surrogates(np.zeros(1, np.int64), np.arange(len(self.recording.trials))[None])
+        observed, _ = self._bits_beyond(constant, candidates, windows, unmoved)
+        bits, n_rows = self._bits_beyond(constant, candidates, windows, surrogates)
+        return np.where(n_rows > 0, bits - observed, 0.0), n_rows
+
+    def _bits_beyond(
+        self, baseline: Array, rows: _Rows, windows: Labels, surrogates: Surrogates
+    ) -> Comparison:
+        """Each surrogate's transfer entropy less the baseline's, on those rows that it has."""
+        shifts, donors, _ = surrogates
+        counts, scores = np.empty(len(shifts), np.int64), np.empty(2 * len(shifts), np.uint64)
+        layout = (rows.usable, self.recording.trials.bounds, donors, shifts, counts)
+        rows.score(counting.Versions(*windows, True, baseline, *layout), scores)
+        totals = (scores[::2] - scores[1::2]).view(np.int64)
+        return totals / (self._scale * np.maximum(counts, 1)), counts
 
 
 def _count_in_table(

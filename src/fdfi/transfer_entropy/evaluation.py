@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,12 @@ from fdfi.core.parallel import row_blocks, run_tasks, worker_count
 from fdfi.core.types import Array
 from fdfi.transfer_entropy.recording import Embedding, Recording
 from fdfi.transfer_entropy.surrogates import Surrogates
+
+#: Each surrogate's transfer entropy less the observed one, and its rows; 0 and 0 for too few.
+Comparison = tuple[Array, Array]
+
+_RARE_ROW_COUNT = 0.05
+_NEGLIGIBLE_BIAS = 0.1  # in standard deviations of the surrogates
 
 
 class Support(NamedTuple):
@@ -27,16 +34,18 @@ class Evaluation(NamedTuple):
 
     Attributes:
         local: The value at each usable row, in time order, if asked for.
-        excess: Each surrogate's transfer entropy less the observed one, on the rows they share.
-        fewest_shared: The least number of such rows.
+        surrogate_bits: Each surrogate's transfer entropy on its own rows; NaN if it has too few.
+        excess: Each surrogate's lead over the observed series, from which p-values come.
+        on_shared_rows: Whether that lead was measured on the rows that both have.
     """
 
     bits: float
     n_rows: int
     support: Support | None
     local: Array | None = None
+    surrogate_bits: Array | None = None
     excess: Array | None = None
-    fewest_shared: int = 0
+    on_shared_rows: bool = False
 
 
 class Estimator(ABC):
@@ -62,18 +71,48 @@ class Estimator(ABC):
     ) -> Evaluation: ...
 
 
-def compare_in_blocks(
+def with_surrogates(
     observed: Evaluation,
-    compare: Callable[[Surrogates], tuple[Array, Array]],
+    embedding: Embedding,
+    compare: Callable[[bool, Surrogates], Comparison],
     surrogates: Surrogates,
     n_jobs: int | None,
 ) -> Evaluation:
-    """Add the surrogates' results. ``compare`` gives their excess and their shared rows."""
+    """Add the surrogates' results. ``compare`` is told whether to keep to shared rows.
+
+    An estimate's bias depends on its number of rows. Where that alone would set the observed
+    series apart from its surrogates, it is ranked against each on the rows that both have.
+    """
+    excess, n_rows = _in_blocks(partial(compare, False), surrogates, n_jobs)
+    if (n_rows == observed.n_rows).all():
+        return observed._replace(surrogate_bits=observed.bits + excess, excess=excess)
+    if not n_rows.any():
+        raise ValueError(f"With {embedding}, gaps leave every surrogate too few windows.")
+    bits = np.where(n_rows > 0, observed.bits + excess, np.nan)
+    observed = observed._replace(surrogate_bits=bits, excess=excess)
+    if surrogates.shortens or _rows_stand_out(observed.n_rows, n_rows, sum(embedding)):
+        shared, _ = _in_blocks(partial(compare, True), surrogates, n_jobs)
+        if surrogates.shortens or (shared - excess).mean() > _NEGLIGIBLE_BIAS * excess.std():
+            return observed._replace(excess=shared, on_shared_rows=True)
+    return observed
+
+
+def _rows_stand_out(observed: int, surrogates: Array, slack: int) -> bool:
+    """Whether the source's gaps follow or avoid the others'. The ends explain ``slack`` rows."""
+    reaching = min(
+        np.count_nonzero(surrogates >= observed - slack),
+        np.count_nonzero(surrogates <= observed + slack),
+    )
+    return bool(reaching <= _RARE_ROW_COUNT * len(surrogates))
+
+
+def _in_blocks(
+    compare: Callable[[Surrogates], Comparison], surrogates: Surrogates, n_jobs: int | None
+) -> Comparison:
     count = len(surrogates.shifts)
     workers = 1 if n_jobs == 1 else worker_count(n_jobs)
     if workers == 1 or count == 1:
-        excess, n_shared = compare(surrogates)
-    else:
-        parts = [surrogates.part(block) for block in row_blocks(count, -(-count // workers))]
-        excess, n_shared = map(np.concatenate, zip(*run_tasks(compare, parts, n_jobs), strict=True))
-    return observed._replace(excess=excess, fewest_shared=int(n_shared.min()))
+        return compare(surrogates)
+    parts = [surrogates.part(block) for block in row_blocks(count, -(-count // workers))]
+    excess, n_rows = map(np.concatenate, zip(*run_tasks(compare, parts, n_jobs), strict=True))
+    return excess, n_rows

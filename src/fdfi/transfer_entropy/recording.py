@@ -81,8 +81,12 @@ class Recording:
     target: Channel
     conditions: tuple[Condition, ...]
 
-    def rows(self, embedding: Embedding, minimum: int = 1) -> Array:
-        """Which times have every sample that the specification needs, within one trial."""
+    def rows(self, embedding: Embedding, minimum: int = 1, *, any_source: bool = False) -> Array:
+        """Which times have every sample that the specification needs, within one trial.
+
+        Args:
+            any_source: Disregard the source's gaps, which a surrogate has elsewhere.
+        """
         windows = [
             (self.target, embedding.target_history + 1, 0),
             (self.source, embedding.source_history, embedding.source_lag),
@@ -97,6 +101,8 @@ class Recording:
             )
         usable = self.trials.after(depth)
         for channel, length, lag in windows:
+            if any_source and channel is self.source:
+                continue
             if (complete := channel.complete(length)) is not None:
                 usable[lag:] &= complete[: len(usable) - lag]
         if (n_rows := np.count_nonzero(usable)) < minimum:
@@ -187,7 +193,8 @@ def _name_conditions(data: Any, condition: Any, source: Samples) -> list[tuple[s
     if condition is None:
         return []
     if isinstance(condition, Mapping) or container_of(condition) != "numpy":
-        return [(str(name), condition[name]) for name in _column_names(condition)]
+        names = _column_names(condition)
+        return [(str(name), _look_up(data, condition[name], "condition")[1]) for name in names]
     if isinstance(condition, np.ndarray) and condition.ndim == 2 and source.lengths is None:
         several = list(condition.T if len(condition) == len(source.values) else condition)
     elif (

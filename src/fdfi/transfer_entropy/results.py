@@ -140,8 +140,10 @@ class TransferEntropyTest(Result):
     """One specification against its surrogates.
 
     Attributes:
-        surrogate_transfer_entropy_bits: One value for each surrogate.
+        surrogate_transfer_entropy_bits: One value for each surrogate; NaN if gaps leave it too
+            few windows.
         upper_tail_p_value: (1 + the surrogates at or above the observed value) / (B + 1).
+            ``null`` records whether they were compared on shared rows.
     """
 
     observed: TransferEntropyEstimate
@@ -157,7 +159,7 @@ class TransferEntropyTest(Result):
     @property
     def surrogate_mean_bits(self) -> float:
         """What the estimator gives without coupling."""
-        return float(self.surrogate_transfer_entropy_bits.mean())
+        return float(np.nanmean(self.surrogate_transfer_entropy_bits))
 
     @property
     def surrogate_centered_transfer_entropy_bits(self) -> float:

@@ -100,16 +100,17 @@ def transfer_entropy_parameter_sensitivity(
         for specification, evaluation in zip(specifications(grid), evaluations, strict=True)
     ]
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    bits, null, excess = columns["transfer_entropy_bits"], None, None
+    null = values = excess = None
     if surrogates is not None:
         reach = max(grid["source_lag"]) + max(grid["source_history"]) - 1
-        null, excess = describe_null(surrogates, evaluations, design, reach, stacklevel=3)
+        null, values, excess = describe_null(surrogates, evaluations, design, reach, stacklevel=3)
+    bits = columns["transfer_entropy_bits"]
     return TransferEntropySensitivity(
         design=design,
         grid=grid,
-        columns=columns | _test_columns(bits, null, excess, max_statistic_test),
+        columns=columns | _test_columns(bits, null, values, excess, max_statistic_test),
         null=null,
-        surrogate_transfer_entropy_bits=None if excess is None else bits[:, None] + excess,
+        surrogate_transfer_entropy_bits=values,
         preregistered=None if preregistered is None else bool(preregistered),
     )
 
@@ -155,16 +156,20 @@ def _evaluate(
 
 
 def _test_columns(
-    bits: Array, null: Null | None, excess: Array | None, with_max_statistic: bool
+    bits: Array,
+    null: Null | None,
+    values: Array | None,
+    excess: Array | None,
+    with_max_statistic: bool,
 ) -> dict[str, Array]:
     """The surrogate columns, which are NaN when there is no test."""
     count = 0 if null is None else null.n_surrogates
     permuted = null is not None and null.shifts is None
     untested = np.full(len(bits), np.nan)
-    centered = untested if excess is None else 0.0 - excess.mean(axis=1)
+    mean = untested if values is None else np.nanmean(values, axis=1)
     columns = {
-        "surrogate_mean_bits": bits - centered,
-        "surrogate_centered_transfer_entropy_bits": centered,
+        "surrogate_mean_bits": mean,
+        "surrogate_centered_transfer_entropy_bits": bits - mean,
         "upper_tail_p_value": untested if excess is None else upper_tail(excess),
         "p_value_resolution": untested if excess is None else np.full(len(bits), 1 / (count + 1)),
         "n_shifts": np.full(len(bits), 0 if permuted else count),

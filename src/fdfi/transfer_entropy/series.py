@@ -76,15 +76,26 @@ def _as_vector(series: Any) -> Any:
     if library == "pandas" and series.ndim == 1 and not isinstance(series.dtype, np.dtype):
         return getattr(series, "array", series)
     if hasattr(series, "__array__"):
-        return np.asarray(series)
+        values = np.asarray(series)
+        exact = getattr(series, "to_pylist", None) or getattr(series, "to_list", None)
+        if exact is None or not _may_be_rounded(values):
+            return values
+        series = exact()
     items = list(series)
     if items and isinstance(items[0], Real | np.bool_):
         try:
-            if (numbers := np.asarray(items)).dtype.kind in "biuf":
+            if (numbers := np.asarray(items)).dtype.kind in "biuf" and not _may_be_rounded(numbers):
                 return numbers
         except ValueError:  # numbers mixed with tuples
             pass
+    if (masked := getattr(sys.modules.get("numpy.ma"), "masked", None)) is not None:
+        items = [None if item is masked else item for item in items]
     return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _may_be_rounded(values: Array) -> bool:
+    """Gaps turn integers into floats, which would merge large codes such as hashes."""
+    return values.dtype == np.float64 and bool((np.abs(values) >= 2.0**53).any())
 
 
 def _concatenate(trials: Iterable[Any], name: str) -> tuple[Array, list[int]]:
@@ -95,7 +106,8 @@ def _concatenate(trials: Iterable[Any], name: str) -> tuple[Array, list[int]]:
             raise ValueError(f"Trial {index} of {name} is not a one-dimensional series.")
         pieces.append(np.asanyarray(piece))
     filled = [piece for piece in pieces if len(piece)] or pieces
-    if any(piece.dtype.kind not in "biuf" for piece in filled):
+    kinds = {piece.dtype.kind for piece in filled}
+    if kinds - set("biuf") or (len(kinds) > 1 and _may_be_rounded(np.concatenate(filled))):
         filled = [piece.astype(object) for piece in filled]
     concatenate = np.ma.concatenate if any(map(_is_masked, filled)) else np.concatenate
     return concatenate(filled), [len(piece) for piece in pieces]

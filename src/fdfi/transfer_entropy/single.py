@@ -196,10 +196,11 @@ def _test(
     if surrogates is None:
         raise TypeError("A test needs surrogates; got None.")
     reach = estimate.source_lag + estimate.source_history - 1
-    null, excess = describe_null(surrogates, [evaluation], estimate.design, reach, stacklevel=4)
+    design = estimate.design
+    null, bits, excess = describe_null(surrogates, [evaluation], design, reach, stacklevel=4)
     return TransferEntropyTest(
         observed=estimate,
         null=null,
-        surrogate_transfer_entropy_bits=evaluation.bits + excess[0],
+        surrogate_transfer_entropy_bits=bits[0],
         upper_tail_p_value=float(upper_tail(excess[0])),
     )
