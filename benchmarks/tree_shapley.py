@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import warnings
+from functools import partial
 from time import perf_counter
 from unittest.mock import patch
 
@@ -115,10 +116,10 @@ def _own_kernel(model, background, pairs, threads=1):
 
         options = {
             "type": "ShapInteractionValues" if pairs else "ShapValues",
-            "reference_data": None if background is None else Pool(background),
+            "reference_data": None if background is None else Pool(background, background[:, 0]),
             "thread_count": threads,
         }
-        return lambda X: model.get_feature_importance(Pool(X), **options)
+        return lambda X: model.get_feature_importance(Pool(X, np.arange(len(X))), **options)
     if library == "xgboost" and background is None:
         from xgboost import DMatrix
 
@@ -178,14 +179,14 @@ def time_ours(model, X, background, pairs, threads=1):
 def time_jobs(name, jobs):
     warnings.simplefilter("ignore")
     model, X, rows = fitted(name), make_data(N_ROWS, 1)[0], []
-    step = 10 if name == "Forest" else 1
-    part = some_trees(name, model, step) if step > 1 else model
     for job in jobs:
         n_background, pairs = JOBS[job]
         background = make_data(n_background, 2)[0] if n_background else None
+        step = 10 if name == "Forest" or (name == "CatBoost" and (n_background or pairs)) else 1
+        part = some_trees(name, model, step) if step > 1 else model
         peers = {"woodelf": _woodelf(name, model, X, background, pairs)}
         for peer, build in {"shap": _shap, "shapiq": _shapiq, "own kernel": _own_kernel}.items():
-            seconds = _by_rows(lambda b=build, m=background, p=pairs: b(part, m, p), X)
+            seconds = _by_rows(partial(build, part, background, pairs), X)
             peers[peer] = "none" if seconds is None else seconds * step
         ours = time_ours(model, X, background, pairs)
         fastest = min(seconds for seconds in peers.values() if isinstance(seconds, float))

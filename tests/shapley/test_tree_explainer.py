@@ -192,3 +192,14 @@ def test_a_feature_that_never_varies_scores_exactly_zero():
     intervals = TreeExplainer(forest(), rows)(rows).conf_int()
     assert intervals["score"][1] == 0
     assert intervals["reject_null"].tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("has_data", [False, True])
+def test_earlier_float32_rows_do_not_round_later_ones(has_data):
+    model, narrow = lightgbm(X), X.astype(np.float32)
+    split = model.booster_.dump_model()["tree_info"][0]["tree_structure"]
+    rows = X[:2].copy()
+    rows[:, split["split_feature"]] = split["threshold"] + np.array([-1e-12, 1e-12])
+    explainer = TreeExplainer(model, narrow if has_data else None)
+    assert_adds_up(explainer, model, narrow)
+    assert_adds_up(explainer, model, rows)

@@ -1,21 +1,25 @@
 """Exact Shapley values of tree ensembles."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from fdfi.core.checks import listing
+import numpy as np
+
 from fdfi.core.containers import container_of
 from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
 from fdfi.core.parallel import check_n_jobs
-from fdfi.core.table import Schema, read_table
+from fdfi.core.table import Schema, read_table, wide_dtype
 from fdfi.core.types import Array, Table
 from fdfi.explainers.shapley import Attribution, ShapleyExplainer, without_single_output
+from fdfi.shapley.background import read_beside
 from fdfi.shapley.preview import preview_trees
 from fdfi.shapley.splits import Forest, mean_by_cover
 from fdfi.shapley.trees import tree_interactions, tree_values
 from fdfi.trees.ensemble import UnsupportedModel
+from fdfi.trees.inputs import is_float32
 from fdfi.trees.read import categorical_inputs, read_trees
 
 
@@ -92,15 +96,15 @@ class TreeExplainer(ShapleyExplainer):
         return Attribution(reading.model, values, algorithm, settings, reading.forest.trees.link)
 
     def _read(self, X: Table) -> tuple[Schema, Array]:
-        if self._reading is not None:
-            model = self._reading.model
-            if self._background is not None:
-                _check_column_order(model, X)
-                return model.schema.read(X)
-            # Earlier rows only save reading the trees again; they must not constrain these.
-            if _has_layout(X, model.schema):
-                with suppress(ValueError):
-                    return model.schema.read(X)
+        reading = self._reading
+        if reading is not None and self._background is not None:
+            schema, codes = read_beside(reading.model, X)
+            return _widened_for(schema, codes), codes
+        X = _as_rows(X, self._estimator)
+        # Earlier rows only save reading the trees again; they must not constrain these.
+        if reading is not None and _has_layout(X, reading.model.schema):
+            with suppress(ValueError):
+                return reading.model.schema.read(X)
         return self._read_afresh(X, "X")
 
     def _read_afresh(self, table: Table, argument: str) -> tuple[Schema, Array]:
@@ -134,24 +138,41 @@ def _pointing_to_kernel() -> Iterator[None]:
         ) from error
 
 
+def _as_rows(X: Table, estimator: Any) -> Table:
+    """A single row becomes a table, unless it is the only column of several rows."""
+    if container_of(X) != "numpy" or hasattr(X, "toarray"):
+        return X
+    if np.ndim(X) != 1 or (len(X) > 1 and getattr(estimator, "n_features_in_", 0) == 1):
+        return X
+    return X.to_frame().T.infer_objects() if hasattr(X, "infer_objects") else [X]
+
+
 def _has_layout(table: Table, schema: Schema) -> bool:
-    """Whether a table has the schema's container, and its columns in the same order."""
-    container = container_of(table)
-    if container == "numpy" or schema.container == "numpy":
-        return container == schema.container
-    return container == schema.container and _column_names(table) == list(schema.names)
+    """Whether a table has the schema's container, dtypes and order of columns."""
+    container, dtypes = container_of(table), [column.dtype for column in schema.columns]
+    if container != schema.container:
+        return False
+    if container == "numpy":
+        return np.asarray(table).dtype == dtypes[0]
+    if container == "pyarrow":
+        return table.column_names == list(schema.names) and table.schema.types == dtypes
+    return list(table.columns) == list(schema.names) and list(table.dtypes) == dtypes
 
 
-def _check_column_order(model: Model, table: Table) -> None:
-    """An array background is matched by position, which a reordered table would defeat."""
-    if model.schema.container == "numpy" and container_of(table) != "numpy":
-        given, trained = _column_names(table), list(model.input_schema()[0].names)
-        if given != trained and set(given) == set(trained):
-            raise ValueError(
-                "data is an array, so the columns of X must be in the order of training: "
-                f"{listing(trained)}."
-            )
-
-
-def _column_names(table: Table) -> list[Any]:
-    return list(table.column_names if container_of(table) == "pyarrow" else table.columns)
+def _widened_for(schema: Schema, codes: Array) -> Schema:
+    """A float32 background must not round the explained rows, which could cross a split."""
+    if not any(map(is_float32, {column.dtype for column in schema.columns if not column.levels})):
+        return schema
+    with np.errstate(over="ignore"):
+        is_finer = (np.abs(codes - codes.astype(np.float32)) > 0).any(axis=0)
+    if schema.container == "numpy":
+        is_finer[:] = is_finer.any()
+    columns = tuple(
+        replace(column, dtype=wide_dtype(column)) if finer and is_float32(column.dtype) else column
+        for column, finer in zip(schema.columns, is_finer, strict=True)
+    )
+    return (
+        schema
+        if all(map(operator.is_, columns, schema.columns))
+        else replace(schema, columns=columns)
+    )
