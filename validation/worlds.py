@@ -69,6 +69,9 @@ def _truths(world, labelled, n=2**15, points=64):
     from scipy.stats import qmc
 
     rng, root, loss = np.random.default_rng(1), world.root(), LOSSES[world.loss]
+    if world.signal is linear and world.loss == "squared_error":
+        phi = root**2 @ linear(root) ** 2
+        return {"cpi": phi, "scpi": phi}
     z = ndtri(qmc.Sobol(len(root), seed=rng).random(n))
     gaussians = z @ root
     own = world.signal(gaussians)
@@ -116,6 +119,7 @@ CONTINUOUS = {
     "log loss": World(PAIRS, lambda x: expit(linear(x) / 2), loss="log_loss"),
     "jumps on AR(1)": World(CHAIN, jumps),
     "jumps on all pairs at 0.1": World(WEAK, jumps),
+    "50 features at 0.5": World(equicorrelated(50, 0.5), linear, n_explained=400),
     "curved": World(PAIRS, curved, n_explained=400),
 }
 

@@ -203,7 +203,7 @@ def importance_sensitivity(
     intervals, unused = zip(
         *run_grid(evaluate, declared, check=check, progress="Specifications"), strict=True
     )
-    labels = {name: tuple(map(_label, values)) for name, values in declared.items()}
+    labels = {name: _labels(values) for name, values in declared.items()}
     return ImportanceSensitivity(labels, intervals, unused)
 
 
@@ -216,6 +216,13 @@ def _options_of(cls: Any) -> set[str]:
     }
 
 
-def _label(value: Any) -> Any:
-    label = value_label(value)
-    return label if label is None or isinstance(label, str | int | float) else repr(label)
+def _labels(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What stands for each value in tables and files; namesakes, such as lambdas, are numbered."""
+    labels = [
+        label if label is None or isinstance(label, str | int | float) else repr(label)
+        for label in map(value_label, values)
+    ]
+    return tuple(
+        label if labels.count(label) == 1 else f"{label} {number}"
+        for number, label in enumerate(labels, 1)
+    )

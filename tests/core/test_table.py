@@ -83,3 +83,23 @@ def test_features_are_found_by_name_position_or_mask():
     assert find_columns(names, [True, False, True], "groups") == [0, 2]
     with pytest.raises(ValueError, match="Did you mean 'income'"):
         find_columns(names, "incme", "groups")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"text": pd.Series(["x", None], dtype=pd.ArrowDtype(pa.string()))}),
+        pd.DataFrame(np.eye(2), columns=pd.MultiIndex.from_tuples([("a", "u"), ("a", "v")])),
+        pd.DataFrame({"midnight": [datetime.datetime(2020, 1, 1)] * 2}, dtype=object),
+    ],
+)
+def test_less_common_frames_round_trip(table):
+    schema, codes = read_table(table)
+    pd.testing.assert_frame_equal(schema.decode(codes), table)
+
+
+def test_an_arrow_dictionary_of_integers_holds_levels():
+    table = pa.table({"code": pa.array([7, 3, 7]).dictionary_encode()})
+    schema, codes = read_table(table)
+    assert schema.columns[0].levels == (3, 7)
+    assert schema.decode(codes).to_pydict() == table.to_pydict()

@@ -2,14 +2,17 @@ import os
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
+from catboost import CatBoostRegressor
 from sklearn import model_selection
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, StackingRegressor
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from xgboost import XGBClassifier
+from xgboost import XGBClassifier, XGBRegressor
 
 from fdfi import Crossfitting, EOTExplainer, OTExplainer
 from validation.worlds import CONTINUOUS, linear
@@ -138,3 +141,42 @@ def test_a_dask_cluster_gives_the_serial_numbers_although_a_worker_dies(tmp_path
     for expected, result in zip(serial, spread, strict=True):
         for key in expected:
             np.testing.assert_allclose(result[key], expected[key], rtol=1e-10)
+
+
+def test_noise_that_a_model_overfits_is_not_flagged_by_the_default_test():
+    result = Crossfitting(XGBRegressor(n_estimators=50), X, y=X[:, 4] + (Y - linear(X)))()
+    assert result["phi_X"][5:].mean() < 0
+    assert np.flatnonzero(result.conf_int()["reject_null"]).tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        model_selection.GridSearchCV(make_pipeline(Ridge()), {"ridge__alpha": [0.1]}, cv=2),
+        StackingRegressor([("ridge", Ridge())], cv=2),
+        TransformedTargetRegressor(Ridge()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*sample_weight")
+def test_weights_reach_the_model_inside_a_wrapper(model):
+    weights = np.where(np.arange(600) % 3, 1, 1e-9)
+    corrupted = np.where(weights < 1, 50 * X[:, 7], Y)
+    assert Crossfitting(model, X, y=corrupted, sample_weight=weights)().fit["r2"] > 0.9
+
+
+def test_catboost_with_a_list_of_categories_is_refitted():
+    table = pd.DataFrame({"side": np.where(X[:, 0] > 0, "left", "right"), "noise": X[:, 5]})
+    model = CatBoostRegressor(
+        iterations=20, cat_features=["side"], verbose=0, allow_writing_files=False
+    )
+    assert Crossfitting(model, table, y=Y, cv=2)().conf_int()["reject_null"].tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_an_unseeded_splitter_repeats():
+    first, second = (
+        Crossfitting(linear, X, cv=model_selection.KFold(shuffle=True))() for _ in "12"
+    )
+    np.testing.assert_array_equal(first["phi_X"], second["phi_X"])

@@ -103,7 +103,7 @@ def test_more_draws_mean_less_monte_carlo_error():
         ]
         return np.std([run.row_scores().mean(axis=0)[0] for run in runs])
 
-    assert spread(100) < spread(11) / 3 < spread(1) / 6
+    assert spread(100) < spread(11) / 3 < spread(2) / 6
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ DATA, Y = sample(50)
     [
         ({"data": DATA[:5]}, {}, "data has 5 rows"),
         ({"data": DATA[0]}, {}, "table of rows and columns"),
-        ({"data": np.ones((50, 10))}, {}, "Every column .* is constant"),
+        ({"data": np.ones((50, 10))}, {"X": np.ones((5, 10))}, "Every column .* is constant"),
         ({"data": np.zeros((10, 5001))}, {}, "the limit is 5,000"),
         ({"nsamples": 0}, {}, "nsamples must be"),
         ({"method": "sobol"}, {}, "method must be"),

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from fdfi import OTExplainer
+from fdfi import Crossfitting, OTExplainer
 from validation.worlds import MIXED
 
 
@@ -187,3 +187,62 @@ def test_an_identifier_is_named():
     table = messy(100).assign(customer=[f"C{i}" for i in range(100)])
     with pytest.raises(ValueError, match="'customer' has 100 different values in 100 rows"):
         OTExplainer(price, table)
+
+
+@pytest.mark.parametrize("cross_fitted", [False, True])
+def test_a_wide_block_with_one_strong_factor_keeps_the_total(cross_fitted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 200)) + rng.normal(size=(100, 1))
+
+    def model(table):
+        return table[:, 0] + table[:, 2]
+
+    result = Crossfitting(model, X)() if cross_fitted else OTExplainer(model, X)(X)
+    assert result["phi_X"].sum() == pytest.approx(model(X).var(), rel=0.25)
+
+
+def test_errors_stay_moderate_with_rare_levels_outliers_and_collinearity():
+    table = messy(1500)
+    rare = np.arange(1500) % 200 == 0
+    table = table.assign(
+        rare=rare, peak=table["income"] + 30 * rare, total=table["income"] + table["rooms"]
+    )
+    result = Crossfitting(price, table, method="scpi")().to_frame()
+    assert (result["se"] < 0.3 * result["score"])[["rooms", "town", "visits"]].all()
+
+
+def test_a_column_that_the_background_cannot_redraw_is_named():
+    table = messy(200)
+    with pytest.raises(ValueError, match="'rooms' is constant in data but varies in X"):
+        OTExplainer(price, table.assign(rooms=2))(table)
+    assert OTExplainer(price, table.assign(bonus=0.0))(table).to_frame().loc["bonus", "score"] == 0
+
+
+def test_the_background_takes_the_design_of_the_same_rows_in_any_order():
+    X, _, design = MIXED["weights"].sample(4000, np.random.default_rng(0))
+    explainer, weights = (
+        OTExplainer(MIXED["weights"].model, X, method="scpi"),
+        design["sample_weight"],
+    )
+    forwards, backwards = (
+        explainer(X, sample_weight=weights),
+        explainer(X[::-1], sample_weight=weights[::-1]),
+    )
+    np.testing.assert_allclose(backwards["phi_X"], forwards["phi_X"], rtol=0.05, atol=0.002)
+    with pytest.warns(UserWarning, match="data_weight"):
+        OTExplainer(MIXED["weights"].model, X[:2000])(X[2000:], sample_weight=weights[2000:])
+
+
+def test_a_separate_background_is_taken_to_be_clustered_like_the_rows():
+    clusters, flagged = np.repeat(np.arange(50), 8), []
+    for seed in range(40):
+        data, X = np.random.default_rng(seed).normal(size=(2, 50, 4))[:, clusters]
+        result = OTExplainer(lambda t: t[:, 0], data)(X, clusters=clusters)
+        flagged.append(result.conf_int()["reject_null"][1:])
+    assert np.mean(flagged) <= 0.05
+
+
+def test_labels_in_another_order_than_the_rows_are_refused():
+    table = messy(100)
+    with pytest.raises(ValueError, match="y has the table's index in another order"):
+        OTExplainer(price, table)(table, price(table)[::-1])

@@ -90,6 +90,18 @@ def check_vector(name: str, values: Any, n_rows: int) -> Array:
     return vector
 
 
+def check_alignment(table: Any, **vectors: Any) -> None:
+    """Refuse pandas values that hold a table's rows in another order, as rows go by position."""
+    for name, vector in vectors.items():
+        if not (hasattr(table, "iloc") and hasattr(vector, "iloc") and len(table) == len(vector)):
+            continue
+        if not vector.index.equals(table.index) and vector.index.isin(table.index).all():
+            raise ValueError(
+                f"{name} has the table's index in another order. Align it with "
+                f"{name}.loc[table.index], or pass {name}.to_numpy() to match rows by position."
+            )
+
+
 def check_memory(n_bytes: float, what: str, advice: str) -> None:
     """Refuse a job whose results could not be held."""
     if n_bytes > 2**28 and n_bytes > (available := psutil.virtual_memory().available):

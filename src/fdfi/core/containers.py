@@ -69,7 +69,9 @@ def write_table(container: Container, columns: Sequence[Column], codes: Array) -
         import pandas as pd
 
         if plain is not None:
-            return pd.DataFrame(codes.astype(plain, copy=False), columns=names, copy=False)
+            return pd.DataFrame(
+                codes.astype(plain, copy=False), columns=pd.Index(names), copy=False
+            )
         arrays = [_write_pandas(c, v) for c, v in zip(columns, codes.T, strict=True)]
         return pd.DataFrame(dict(zip(names, arrays, strict=True)), copy=False)
     write = _write_polars if container == "polars" else _write_arrow
@@ -121,7 +123,7 @@ def _read_pandas(name: Hashable, series: Any) -> tuple[Column, Array]:
         else:
             times = pd.to_datetime(series, utc=True).dt.tz_localize(None).astype("M8[us]")
         codes = times_to_seconds(times.to_numpy())
-        column = numeric_column(name, "date", dtype, codes)
+        column = replace(numeric_column(name, "date", dtype, codes), is_day=content == "date")
     elif content == "complex":
         raise TypeError(f"Column {name!r} holds complex numbers; only real ones are supported.")
     else:
@@ -147,12 +149,13 @@ def _write_pandas(column: Column, codes: Array) -> Any:
     if isinstance(dtype, np.dtype) and dtype.kind in "iub" and missing.any():
         dtype = np.dtype(object if dtype.kind == "b" else float)
     if column.is_discrete:
-        values = [*column.levels, column.missing_marker] if missing.any() else list(column.levels)
+        marker = column.missing_marker if isinstance(dtype, np.dtype) else None
+        values = [*column.levels, marker] if missing.any() else list(column.levels)
         taken = pd.Series(values, dtype=dtype).array.take(level_positions(column, codes))
         return pd.Series(taken, dtype=dtype, copy=False)
     if pd.api.types.is_object_dtype(dtype):
         values = [column.missing_marker if np.isnan(c) else column.value(c) for c in codes]
-        if column.kind == "date" and column.step == 86400:
+        if column.is_day:
             values = [value.date() if hasattr(value, "date") else value for value in values]
         return pd.Series(values, dtype=object)
     if column.kind == "date":
@@ -168,7 +171,8 @@ def _read_narwhals(series: Any) -> tuple[Column, Array]:
 
     name, native = series.name, series.to_native()
     dtype = native.dtype if hasattr(native, "dtype") else native.type
-    if series.dtype.is_numeric():
+    is_dictionary = hasattr(dtype, "index_type")
+    if series.dtype.is_numeric() and not is_dictionary:
         codes = series.cast(nw.Float64).to_numpy()
         kind: Kind = "integer" if series.dtype.is_integer() else "continuous"
         column = numeric_column(name, kind, dtype, codes)
@@ -184,6 +188,8 @@ def _read_narwhals(series: Any) -> tuple[Column, Array]:
     values = pd.Series(series.to_list(), dtype=object)
     if nw.is_ordered_categorical(series):
         values = values.astype(pd.CategoricalDtype(series.cat.get_categories().to_list(), True))
+    elif is_dictionary:
+        values = values.astype("category")
     column, codes = _read_pandas(name, values)
     return replace(column, dtype=dtype), codes
 

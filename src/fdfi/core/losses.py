@@ -85,6 +85,8 @@ def _log(targets: Array, predictions: Array) -> Array:
 
 
 def _zero_one(targets: Array, predictions: Array) -> Array:
+    # Votes tie often, and rounding error must not decide a tie.
+    targets, predictions = targets.round(9), predictions.round(9)
     if predictions.shape[-1] == 1:
         return ((targets > 0.5) != (predictions > 0.5)).astype(float)
     return (targets.argmax(-1) != predictions.argmax(-1))[..., None].astype(float)
@@ -155,6 +157,8 @@ def read_targets(y: Any, n_rows: int, model: Model, loss: Loss, all_known: bool 
         )
     columns = np.asarray(y).T if model.n_outputs > 1 else [y]
     targets = np.column_stack([check_vector("y", column, n_rows) for column in columns])
+    if targets.dtype.kind in "mM":
+        raise ValueError("y holds dates or durations; convert them to the model's own numbers.")
     try:
         targets = targets.astype(float)
     except (TypeError, ValueError) as error:

@@ -156,7 +156,13 @@ def adapt_and_predict(model: Any, schema: Schema, codes: Array) -> tuple[Model, 
     width = output.shape[1]
     if width == 1 and hasattr(estimator, "predict_proba") and len(_classes(estimator, 2)) == 1:
         raise ValueError("The classifier was trained on a single class.")
-    if width > 1 and output.min() >= 0 and np.allclose(output.sum(axis=1), 1, atol=1e-4):
+    is_regressor = hasattr(estimator, "score") and not hasattr(estimator, "predict_proba")
+    if (
+        width > 1
+        and not is_regressor
+        and output.min() >= 0
+        and np.allclose(output.sum(axis=1), 1, atol=1e-4)
+    ):
         classes = _classes(estimator, width)
         adapted = replace(adapted, classes=classes, n_outputs=1 if width == 2 else width)
     else:
@@ -167,7 +173,7 @@ def adapt_and_predict(model: Any, schema: Schema, codes: Array) -> tuple[Model, 
 
 def estimator_behind(model: Any) -> Any:
     """The estimator that a model is, or whose ``predict`` or ``predict_proba`` it is."""
-    if hasattr(model, "predict") or hasattr(model, "predict_proba"):
+    if any(hasattr(model, name) for name in ("predict", "predict_proba", "final_estimator")):
         return model
     if getattr(model, "__name__", None) not in ("predict", "predict_proba"):
         return None
@@ -191,6 +197,14 @@ def is_fitted(estimator: Any) -> bool:
     return True
 
 
+def check_gives_probabilities(classifier: Any) -> None:
+    if not hasattr(classifier, "predict_proba"):
+        raise TypeError(
+            f"This {type(classifier).__name__} has no predict_proba. Wrap it in "
+            "CalibratedClassifierCV, or pass model.decision_function to explain its raw score."
+        )
+
+
 @dataclass(frozen=True)
 class _XGBoostPrediction:
     """A bare Booster's ``predict`` takes only a DMatrix."""
@@ -209,10 +223,7 @@ def _prediction_method(estimator: Any) -> Callable[[Table], Any]:
     if hasattr(estimator, "inplace_predict"):
         return _XGBoostPrediction(estimator)
     if hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
-        raise TypeError(
-            f"This {type(estimator).__name__} has no predict_proba. Wrap it in "
-            "CalibratedClassifierCV, or pass model.decision_function to explain its raw score."
-        )
+        check_gives_probabilities(estimator)
     return estimator.predict
 
 

@@ -218,11 +218,13 @@ def _merge_levels(known: Column, new: Column, codes: Array, argument: str) -> tu
     if unseen := [level for level in new.levels if level not in position]:
         allowed = getattr(known.dtype, "categories", None)
         is_text = {isinstance(level, str) for level in known.levels}
+        is_whole = str(known.dtype).lower().lstrip("u").startswith("int")
         foreign = [
             level
             for level in unseen
             if (allowed is not None and level not in list(allowed))
             or (is_text and isinstance(level, str) not in is_text)
+            or (is_whole and isinstance(level, float) and not level.is_integer())
         ]
         if foreign:
             raise ValueError(

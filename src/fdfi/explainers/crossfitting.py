@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fdfi.core.checks import check_alignment
 from fdfi.core.losses import read_targets
 from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
 from fdfi.core.parallel import row_blocks, run_tasks
@@ -16,9 +17,9 @@ from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_fr
 from fdfi.importance.folds import (
     class_labels,
     fit_estimator,
+    fits_side_by_side,
     is_classifier,
     split_rows,
-    uses_one_core,
 )
 from fdfi.importance.inputs import jackknife_groups, make_background
 from fdfi.importance.pooling import pool_runs
@@ -85,6 +86,9 @@ class Crossfitting(Explainer[ImportanceResult]):
         clusters: Any = None,
         **explainer_options: Any,
     ) -> None:
+        check_alignment(data, y=y, sample_weight=sample_weight, clusters=clusters)
+        if {"data_weight", "data_clusters"} & set(explainer_options):
+            raise TypeError("Crossfitting has one table, so pass sample_weight and clusters.")
         self._template = template = check_explainer_class(explainer_class)(
             FittedLater(model),
             data,
@@ -149,7 +153,7 @@ class Crossfitting(Explainer[ImportanceResult]):
                 [(index, self._folds[index][0]) for index in indices],
                 settings.n_jobs,
                 progress="Fitting folds",
-                threads_by_default=estimator is None or uses_one_core(estimator),
+                threads_by_default=estimator is None or fits_side_by_side(estimator),
             )
             for index, (fitted, transport) in zip(indices, list(fits), strict=True):
                 test = self._folds[index][1]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from fdfi.core.checks import check_choice, check_count, check_seed
+from fdfi.core.checks import check_alignment, check_choice, check_count, check_seed
 from fdfi.core.losses import find_loss, read_targets
 from fdfi.core.model import adapt_model
 from fdfi.core.parallel import blas_threads_for, check_n_jobs
@@ -16,6 +16,12 @@ from fdfi.core.types import Array, Table
 from fdfi.importance.assembly import assemble, check_room, fit_summary, needs_free_rows
 from fdfi.importance.draws import SAMPLING_METHODS
 from fdfi.importance.inputs import jackknife_groups, make_background, read_data
+from fdfi.importance.overlap import (
+    check_variation,
+    cluster_inflation,
+    positions_in,
+    warn_if_weights_are_owed,
+)
 from fdfi.importance.resampling import Explained, resample
 from fdfi.importance.result import ImportanceResult
 from fdfi.importance.scoring import METHODS
@@ -106,6 +112,7 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
         self._schema, self._codes = read_data(
             data, model.model if is_template else model, categorical_features
         )
+        check_alignment(data, data_weight=data_weight, data_clusters=data_clusters)
         self._design = Design.checked(len(self._codes), data_weight, data_clusters)
         if not is_template:
             self._model = adapt_model(model, self._schema, self._codes)
@@ -122,7 +129,7 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
 
     def _prepare(self) -> None:
         """Fit the explainer's transport."""
-        self.transport, self._groups = self._fitted(self._schema, self._design)
+        self.transport, self._groups = self._fitted(self._schema, self._codes, self._design)
 
     @property
     def diagnostics(self) -> "Diagnostics":
@@ -138,8 +145,9 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
             X: Rows with the background's columns, in any order.
             y: Their labels. The model must not have been trained on these rows, or the scores
                 measure its overfitting. Without labels, its own predictions stand in.
-            sample_weight: A weight for each row.
-            clusters: The cluster of each row, for cluster-robust standard errors.
+            sample_weight: A weight for each row. If ``X`` is the background, it weights that too.
+            clusters: The cluster of each row, for cluster-robust standard errors. A background
+                without ``data_clusters`` is taken to be clustered alike.
         """
         settings = self._settings
         with_free = needs_free_rows(settings, y is not None, refitted=False)
@@ -150,12 +158,11 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
         design = Design.checked(len(codes), sample_weight, clusters)
         targets = None if y is None else read_targets(y, len(codes), model, settings.loss)
 
-        transport, groups = self.transport, self._groups
-        in_sample = _same_rows(codes, self._codes)
-        redesigned = in_sample and _is_plain(self._design) and not _is_plain(design)
-        if redesigned or schema is not self._schema:
-            transport, groups = self._fitted(schema, design if redesigned else self._design)
-        explained = Explained(codes, targets, design)
+        check_alignment(X, y=y, sample_weight=sample_weight, clusters=clusters)
+        check_variation(model, self._codes, codes)
+
+        transport, groups, inflation = self._transport_for(schema, codes, design)
+        explained, in_sample = Explained(codes, targets, design), groups is not None
         run = resample(
             model, transport, explained, settings, with_free=with_free, in_sample=in_sample
         )
@@ -166,15 +173,37 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
             settings,
             options={"explainer": type(self).__name__, **self._options(), "labels": y is not None},
             fit=fit_summary(targets, run.predictions, design, model.classes is not None),
-            groups=groups if in_sample else None,
+            groups=groups,
+            inflation=inflation,
         )
         return self._latest
 
-    def _fitted(self, schema: Schema, design: Design) -> tuple[Transport, Array]:
-        """A transport for the whole background, and each row's jackknife group."""
+    def _transport_for(
+        self, schema: Schema, codes: Array, design: Design
+    ) -> tuple[Transport, Array | None, float]:
+        """The transport for these rows, and what their standard errors need to know about it.
+
+        That is their jackknife groups, if they belong to the background, and the factor by
+        which undeclared clusters in the background would inflate its variance.
+        """
+        positions, own = positions_in(self._codes, codes), self._design
+        lacks_weights = own.weights is None and design.weights is not None
+        lacks_clusters = own.clusters is None and design.clusters is not None
+        if positions is not None and len(codes) == own.n_rows and (lacks_weights or lacks_clusters):
+            return *self._fitted(schema, codes, design), 1.0
+        transport, groups = self.transport, self._groups
+        if schema is not self._schema:
+            transport, groups = self._fitted(schema, self._codes, own)
+        if lacks_weights:
+            warn_if_weights_are_owed(self._codes, codes, design)
+        inflation = cluster_inflation(codes, design) if lacks_clusters else 1.0
+        return transport, None if positions is None else groups[positions], inflation
+
+    def _fitted(self, schema: Schema, codes: Array, design: Design) -> tuple[Transport, Array]:
+        """A transport for these rows, and each row's jackknife group."""
         rng, rows = self._settings.rng("transport"), np.arange(design.n_rows)
         groups = jackknife_groups(design, len(schema), self._settings.rng("groups"))
-        background = make_background(schema, self._codes, design, groups, rows, rng)
+        background = make_background(schema, codes, design, groups, rows, rng)
         with blas_threads_for(len(schema)):
             return self._fit_transport(background, rng), groups
 
@@ -185,14 +214,3 @@ def check_explainer_class(cls: Any) -> type[DisentanglingExplainer]:
             f"explainer_class must be OTExplainer, EOTExplainer or FlowExplainer; got {cls!r}."
         )
     return cls
-
-
-def _is_plain(design: Design) -> bool:
-    return design.weights is None and design.clusters is None
-
-
-def _same_rows(first: Array, second: Array) -> bool:
-    # Comparing bits lets NaN equal NaN, and needs no large temporary arrays.
-    return first.shape == second.shape and np.array_equal(
-        first.view(np.int64), second.view(np.int64)
-    )

@@ -13,6 +13,7 @@ from fdfi.importance.result import ImportanceResult
 from fdfi.importance.settings import Settings
 from fdfi.importance.uncertainty import (
     group_replicates,
+    with_model_error,
     with_pool_error,
     with_refit_error,
     with_tail_error,
@@ -44,14 +45,16 @@ def assemble(
     options: dict[str, Any],
     fit: dict[str, float],
     groups: Array | None = None,
+    inflation: float = 1.0,
     refitted: bool = False,
 ) -> ImportanceResult:
     """``groups`` are the rows' jackknife groups, if the transport was fitted on these rows too."""
     estimates: dict[str, tuple[Estimate, ...]] = {}
+    scored, label_free = run.rows[0], run.rows[-1]  # one and the same without labels
     for index, method in enumerate(settings.methods):
         pair = []
         for target in range(len(TARGETS)):
-            rows, free = run.rows[0, index, target], run.rows[-1, index, target]
+            rows, free = scored[index, target], label_free[index, target]
             replicates = run.replicates[index, target]
             estimate = design.estimate(rows)
             if design.clusters is None and not refitted:
@@ -61,15 +64,15 @@ def assemble(
             shared = None
             if groups is not None:
                 shared = group_replicates(rows, design, groups, replicates.shape[1])
-            estimate = with_transport_error(estimate, replicates, shared)
+            estimate = with_transport_error(estimate, replicates, shared, inflation)
             if refitted:
                 estimate = with_refit_error(estimate, design.estimate(rows - free), method)
-            pair.append(estimate)
+            pair.append(with_model_error(estimate))
         estimates[method] = tuple(pair)
     return ImportanceResult(
         feature_names=schema.names,
         estimates=estimates,
-        rows=run.rows[0],
+        rows=scored,
         shares=run.shares,
         attenuation=run.attenuation,
         path=run.path,

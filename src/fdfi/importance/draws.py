@@ -69,8 +69,9 @@ def own_pool(method: str, latents: Array, weights: Array | None) -> tuple[Pool, 
             f"{needed} of them; got {n_rows}. Use 'resample'."
         )
     if method == "condperm":
-        centred = latents - latents.mean(axis=0)
-        precision = np.linalg.inv(centred.T @ centred / n_rows + 1e-9 * np.eye(count))
+        centred = latents - np.average(latents, axis=0, weights=weights)
+        covariance = np.cov(centred.T, aweights=weights, ddof=0)
+        precision = np.linalg.inv(covariance + 1e-9 * np.eye(count))
         # Residuals of each latent on the others, corrected for the fitted coefficients.
         latents = (
             centred @ (precision / np.diagonal(precision)) * np.sqrt(n_rows / (n_rows - count))

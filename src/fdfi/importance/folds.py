@@ -1,16 +1,18 @@
 """Splitting rows into folds, and fitting an estimator on each."""
 
+import inspect
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn import base, model_selection
+from sklearn import config_context, model_selection
 from sklearn.utils.validation import has_fit_parameter
 
 from fdfi.core.checks import check_count, check_vector, listing
-from fdfi.core.model import Model, adapt_model
+from fdfi.core.model import Model, adapt_model, check_gives_probabilities
 from fdfi.core.parallel import worker_count
 from fdfi.core.table import Schema
 from fdfi.core.types import Array
@@ -18,6 +20,13 @@ from fdfi.inference.estimate import Design
 
 
 def is_classifier(estimator: Any) -> bool:
+    """Whether an unfitted estimator predicts classes, in which case it must give probabilities."""
+    tags = getattr(estimator, "__sklearn_tags__", None)
+    if tags is not None and tags().estimator_type == "classifier":
+        # A stack's methods appear only once it is fitted.
+        if hasattr(estimator, "predict"):
+            check_gives_probabilities(estimator)
+        return True
     return hasattr(estimator, "predict_proba")
 
 
@@ -42,7 +51,7 @@ def split_rows(
     if isinstance(cv, Integral):
         cv = _default_splitter(check_count("cv", cv, 2), design, y if stratify else None, seed)
     if hasattr(cv, "split") and not isinstance(cv, str):
-        splits = cv.split(codes, y) if clusters is None else cv.split(codes, y, clusters)
+        splits = _splits(cv, codes, y, clusters, seed)
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         splits = cv
     else:
@@ -59,11 +68,8 @@ def split_rows(
             else "cv splits a cluster between training and test rows. Pass a number of folds, "
             "or a group splitter such as GroupKFold."
         )
-    folds = [
-        (train, test)
-        for train, test in folds
-        if design.weights is None or design.weights[test].any()
-    ]
+    if (weights := design.weights) is not None:
+        folds = [(train[weights[train] > 0], test) for train, test in folds if weights[test].any()]
     if not folds:
         raise ValueError("cv gave no folds.")
     return folds
@@ -72,8 +78,8 @@ def split_rows(
 def fit_estimator(
     estimator: Any, schema: Schema, codes: Array, y: Array, weights: Array | None, seed: int
 ) -> Model:
-    """Fit a clone, with every unset ``random_state`` fixed."""
-    estimator = base.clone(estimator)
+    """Fit a copy, with every unset ``random_state`` fixed."""
+    estimator = deepcopy(estimator)  # scikit-learn's clone fails on CatBoost's list arguments
     final = _final_step(estimator)
     library = type(final).__module__.partition(".")[0]
     unset = [name for name, value in estimator.get_params().items() if value is None]
@@ -85,17 +91,28 @@ def fit_estimator(
     classes = None
     if library == "xgboost" and is_classifier(final):
         classes, y = np.unique(y, return_inverse=True)  # it accepts only 0, 1, 2 and so on
-    options = {}
-    if weights is not None and has_fit_parameter(final, "sample_weight"):
-        options[_weight_argument(estimator)] = weights
-    estimator.fit(schema.decode(codes), y, **options)
+    argument = None if weights is None else _weight_argument(estimator)
+    with config_context(enable_metadata_routing=False):
+        estimator.fit(schema.decode(codes), y, **({argument: weights} if argument else {}))
     model = adapt_model(estimator, schema, codes)
     return model if classes is None else replace(model, classes=classes)
 
 
-def uses_one_core(estimator: Any) -> bool:
-    """Whether fitting folds side by side is better than leaving the cores to the estimator."""
+def fits_side_by_side(estimator: Any) -> bool:
+    """Whether an estimator is known to be safe in threads, and to keep to its share of cores."""
     return type(_final_step(estimator)).__module__.startswith(("sklearn.", "xgboost.", "lightgbm."))
+
+
+def _splits(cv: Any, codes: Array, y: Array | None, clusters: Array | None, seed: int) -> Any:
+    name = type(cv).__name__
+    if clusters is None and "Group" in name:
+        raise ValueError(f"{name} needs clusters=, which it receives as its groups.")
+    if y is None and "Stratified" in name:
+        raise ValueError(f"{name} needs y.")
+    if getattr(cv, "random_state", 0) is None:
+        cv = deepcopy(cv)
+        cv.random_state = seed % 2**32
+    return cv.split(codes, y) if clusters is None else cv.split(codes, y, clusters)
 
 
 def _default_splitter(n_splits: int, design: Design, labels: Array | None, seed: int) -> Any:
@@ -116,8 +133,17 @@ def _final_step(estimator: Any) -> Any:
     return _final_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
 
 
-def _weight_argument(estimator: Any) -> str:
-    if not hasattr(estimator, "steps"):
+def _weight_argument(estimator: Any) -> str | None:
+    """The keyword of ``fit`` that carries weights to the model inside, if it takes any."""
+    if has_fit_parameter(estimator, "sample_weight"):
         return "sample_weight"
-    name, last = estimator.steps[-1]
-    return f"{name}__{_weight_argument(last)}"
+    if hasattr(estimator, "steps"):
+        name, last = estimator.steps[-1]
+        return (inner := _weight_argument(last)) and f"{name}__{inner}"
+    wrapped = [model for _, model in getattr(estimator, "estimators", ()) if model != "drop"]
+    wrapped += [
+        getattr(estimator, name) for name in ("estimator", "regressor") if hasattr(estimator, name)
+    ]
+    arguments = {_weight_argument(model) for model in wrapped if model is not None}
+    passes_on = inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw is not None
+    return arguments.pop() if passes_on and len(arguments) == 1 else None

@@ -130,9 +130,10 @@ class Response:
             changes[:, 0] *= transport.shares.sum(axis=0)
         replicates = changes @ transport.owners.T
         if self.draws.any():
-            change = self._pool_changes(transport) * curvature[-1]
-            replicates[-1, 0] += change @ transport.shares.T
-            replicates[-1, 1] += change @ transport.owners.T
+            scpi = settings.methods.index("scpi")
+            change = self._pool_changes(transport) * curvature[scpi]
+            for target, credit in enumerate((transport.shares, transport.owners)):
+                replicates[scpi, target] += change @ credit.T
         return replicates
 
     def _curvature(self) -> Array:

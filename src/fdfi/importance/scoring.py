@@ -14,7 +14,8 @@ def row_scores(method: str, loss: Loss, targets: Array, own: Array, shifts: Arra
     """
     targets, own = targets[:, None], own[:, None]
     baseline = loss(targets, own)
-    if method == "scpi":
+    # One draw has no mean to correct, and its halved loss is then the unbiased estimate.
+    if method == "scpi" or shifts.shape[1] == 1:
         rises = loss(targets[:, None], own[:, None] + shifts)
         rises -= baseline[:, None]
         return rises.mean(axis=1) / 2
@@ -23,7 +24,7 @@ def row_scores(method: str, loss: Loss, targets: Array, own: Array, shifts: Arra
         return loss(targets, own + shift) - baseline
 
     half = (shifts.shape[1] + 1) // 2
-    if loss.is_stepwise or shifts.shape[1] == 1:
+    if loss.is_stepwise:
         return rise(shifts.mean(axis=1))
     # A mean of few draws inflates the loss. Two independent halves show by how much.
     first, second = shifts[:, :half].mean(axis=1), shifts[:, half:].mean(axis=1)

@@ -146,6 +146,10 @@ def is_unordered(column: Column) -> bool:
 def _fit_margin(column: Column, codes: Array, weights: Array, normal_scores: bool) -> Margin:
     if column.is_discrete:
         bin_codes = np.arange(len(column.levels), dtype=float)
+        if column.kind == "ordered" and hasattr(column.dtype, "categories"):
+            # Levels that the background lacked were appended, whatever their rank.
+            ranks = [list(column.dtype.categories).index(level) for level in column.levels]
+            bin_codes = bin_codes[np.argsort(ranks)]
         if column.has_missing and is_unordered(column):
             bin_codes = np.append(bin_codes, np.nan)
         return Levels.fit(codes, weights, bin_codes)

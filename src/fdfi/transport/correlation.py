@@ -16,6 +16,7 @@ _ROWS_PER_DISCRETE_VARIABLE = 5
 # Below this conditional variance, a Gibbs sampler would hardly move.
 _LEAST_VARIANCE = 0.02
 _MENDING_ROUNDS = 15
+_EDGE_MARGIN = 1.05
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,10 @@ def fit_correlation(variables: Variables, blocks: Array, background: Background)
         )
         binned = block[is_binned[block]]
         response[np.ix_(binned, binned)] = binned_response
-        if len(block) * _ROWS_PER_VARIABLE > background.effective_rows:
-            kept = 1 - _ledoit_wolf(values, products[square], background)
-            estimates *= kept
-            response[square] *= kept
         np.fill_diagonal(estimates, 1)
+        if len(block) * _ROWS_PER_VARIABLE > background.effective_rows:
+            estimates, kept = _shrunk(estimates, background.effective_rows)
+            response[square] *= kept
         correlation[square] = _mended(estimates, seen, variables.may_hide[block])
     if variables.may_hide.any():
         variables = variables.rescaled(mean * ~is_binned, spread)
@@ -192,10 +192,26 @@ def _mended(estimates: Array, observed: Array, is_hidden: Array) -> Array:
     return estimates / np.outer(deviation, deviation)
 
 
-def _ledoit_wolf(values: Array, correlation: Array, background: Background) -> float:
-    """The share by which to shrink correlations (Ledoit and Wolf 2004, off the diagonal)."""
-    squares = values**2
-    signal = (correlation**2).sum() - len(correlation)
-    fourth = background.mean(squares.sum(axis=1) ** 2 - (squares**2).sum(axis=1))
-    noise = (fourth - signal) / background.effective_rows
-    return float(np.clip(noise / max(signal, 1e-12), 0.01, 1.0))
+def _shrunk(correlation: Array, n_rows: float) -> tuple[Array, float]:
+    """A correlation matrix from few rows, and the share of its bulk's spread that it keeps.
+
+    Eigenvalues above the Marchenko-Pastur edge are kept. The rest are shrunk towards their mean
+    by the share of their spread that sampling explains, as in Ledoit and Wolf (2004). Shrinking
+    all alike would leave the bulk nearly singular whenever one factor dominates.
+    """
+    values, vectors = np.linalg.eigh(correlation)
+    values = np.maximum(values, 0)
+    ratio, size = len(values) / (n_rows - 1), len(values)
+    while (
+        len(values) - size < n_rows / 4
+        and size > 2
+        and values[size - 1] > _EDGE_MARGIN * values[:size].mean() * (1 + np.sqrt(ratio)) ** 2
+    ):
+        size -= 1
+    bulk, level = values[:size], max(values[:size].mean(), 1e-6)
+    noise = level**2 * size / max(n_rows - 1 - (len(values) - size), 1)
+    kept = float(np.clip(1 - noise / max(bulk.var(), 1e-300), 0, 0.99))
+    values[:size] = level + kept * (bulk - level)
+    shrunk = (vectors * values) @ vectors.T
+    deviation = np.sqrt(np.diagonal(shrunk))
+    return shrunk / np.outer(deviation, deviation), kept
