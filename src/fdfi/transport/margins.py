@@ -79,7 +79,10 @@ class NormalScores:
         flats = self.knots[self.pieces[:, 1] == 0]
         tied = slice(None) if self.step else (codes == np.unique(flats)[:, None]).any(axis=0)
         lower = self._inverse(codes[tied] - self.step / 2, "left")
-        upper[tied] = ndtri((ndtr(lower) + ndtr(upper[tied])) / 2)
+        middle, edge = ndtri((ndtr(lower) + ndtr(upper[tied])) / 2), -self.start - self.spacing
+        # Fitted extremes stay on the inner knots, where widening the range cannot move them.
+        is_inner = (self.knots[1] <= codes[tied]) & (codes[tied] <= self.knots[-2])
+        upper[tied] = np.where(is_inner, np.clip(middle, -edge, edge), middle)
         return np.where(np.isnan(codes), np.nan, upper)
 
     def values(self, state: Array) -> Array:
