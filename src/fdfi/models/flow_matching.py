@@ -155,7 +155,7 @@ def train_flow(
 ) -> Flow:
     def report(step: int, gain: float) -> None:
         if verbose and verbose != "final":
-            print(f"Step {step:,}: held-out loss {gain:.4f} below whitening's", file=sys.stderr)
+            print(f"Step {step:,}: held-out loss cut by {gain:.4f}", file=sys.stderr)
 
     flow = Flow.fit(gaussian, hidden_dim, num_blocks, num_steps, device, rng, report)
     if verbose:
@@ -185,4 +185,4 @@ def _outcome(flow: Flow) -> str:
     if not flow.networks:
         return f"{flow.n_steps:,} steps found nothing to add to whitening."
     columns = listing(name for group in _groups(flow) for name in group)
-    return f"{flow.n_steps:,} steps took the held-out loss {flow.gain:.4f} below whitening's, on {columns}."
+    return f"{flow.n_steps:,} steps cut the held-out loss by {flow.gain:.4f}, on {columns}."

@@ -18,7 +18,7 @@ from fdfi.models.network import Architecture, Tensor, one_thread, time_features,
 _BATCH = 256
 _RATE, _WARM_UP = 5e-3, 10
 _CHECK_EVERY = 50
-_TRIAL_STEPS, _PATIENCE, MOST_STEPS = 200, 250, 5000
+_TRIAL_STEPS, _PATIENCE, _MOST_STEPS = 200, 250, 5000
 _PROGRESS = 0.01
 _SETTLING_SHARE = 0.25
 _CLEAR_ZSCORE = 2.0
@@ -27,7 +27,7 @@ _HELD_OUT_POINTS = 4096
 
 @dataclass(frozen=True)
 class Sample:
-    """Whitened rows (networks, rows, width), zero outside each network's ``mask`` (networks, width).
+    """Whitened rows (networks, rows, width), which are zero outside ``mask`` (networks, width).
 
     Rows of one of the ``units`` may depend on each other.
     """
@@ -125,6 +125,24 @@ class _Optimiser:
         self.average.lerp_(self.weights, 8 / (7 + self.n_steps))
 
 
+class _Scoreboard:
+    """Each network's best held-out gain, its error, and the step at which it last rose clearly."""
+
+    def __init__(self, count: int) -> None:
+        self.gains, self.errors, self.last_progress = np.zeros((3, count))
+
+    def update(self, step: int, networks: Array, gains: Array, errors: Array) -> Array:
+        """Note new measurements, and return the positions of the best so far."""
+        self.last_progress[networks[gains > (1 + _PROGRESS) * self.gains[networks]]] = step
+        better = np.flatnonzero(gains > self.gains[networks])
+        self.gains[networks[better]], self.errors[networks[better]] = gains[better], errors[better]
+        return better
+
+    def is_promising(self, step: int) -> Array:
+        is_learning = (self.gains > self.errors) & (step - self.last_progress < _PATIENCE)
+        return is_learning | (step < _TRIAL_STEPS)
+
+
 def train(
     architecture: Architecture,
     sample: Sample,
@@ -140,42 +158,33 @@ def train(
         num_steps: ``None`` stops each network when its held-out gain stops rising.
         report: Called after each check, with the steps so far and the total gain.
     """
-    count, training = len(sample.mask), sample.take(np.flatnonzero(~held_out))
-    search = MOST_STEPS if num_steps is None else num_steps - int(_SETTLING_SHARE * num_steps)
-    gains, errors, last_progress = np.zeros(count), np.zeros(count), np.zeros(count)
+    settling = int(_SETTLING_SHARE * (num_steps or 0))
     with one_thread():
-        best = torch.tensor(architecture.initial_weights(count, rng), device=device)
+        best = torch.tensor(architecture.initial_weights(len(sample.mask), rng), device=device)
         examine = Examiner(architecture, sample.take(np.flatnonzero(held_out)), device, rng)
-        optimiser = _Optimiser(architecture, best, rng)
-        for steps in row_blocks(search, _CHECK_EVERY):
+        optimiser, board = _Optimiser(architecture, best, rng), _Scoreboard(len(best))
+        training = sample.take(np.flatnonzero(~held_out))
+        for steps in row_blocks(num_steps - settling if num_steps else _MOST_STEPS, _CHECK_EVERY):
             optimiser.run(training, np.full(steps.stop - steps.start, _RATE))
             live = optimiser.networks
-            gain, error = examine(optimiser.average, live)
-            last_progress[live[gain > (1 + _PROGRESS) * gains[live]]] = steps.stop
-            better = np.flatnonzero(gain > gains[live])
+            better = board.update(steps.stop, live, *examine(optimiser.average, live))
             best[live[better].tolist()] = optimiser.average[better.tolist()]
-            gains[live[better]], errors[live[better]] = gain[better], error[better]
-            report(steps.stop, float(gains.sum()))
+            report(steps.stop, float(board.gains.sum()))
             if num_steps is None:
-                patience = np.where(gains > errors, _PATIENCE, _TRIAL_STEPS - last_progress)
-                optimiser.keep((steps.stop - last_progress < patience)[live])
+                optimiser.keep(board.is_promising(steps.stop)[live])
                 if not len(optimiser.networks):
                     break
-        is_useful, taken = gains > _CLEAR_ZSCORE * errors, optimiser.n_steps
+        is_useful, n_steps = board.gains > _CLEAR_ZSCORE * board.errors, optimiser.n_steps
         if is_useful.any():
-            settling = (
-                int(_SETTLING_SHARE * last_progress.max())
-                if num_steps is None
-                else num_steps - search
-            )
+            settling = settling if num_steps else int(_SETTLING_SHARE * board.last_progress.max())
             optimiser = _Optimiser(architecture, best, rng)
             optimiser.keep(is_useful)
             rates = np.linspace(_RATE / 3, 0, settling, endpoint=False)
             for steps in row_blocks(settling, _CHECK_EVERY):
                 optimiser.run(sample, rates[steps])
             best[optimiser.networks.tolist()] = optimiser.weights
-            taken += settling
-    return Trained(best.cpu().numpy(), gains, is_useful, taken)
+            n_steps += settling
+    return Trained(best.cpu().numpy(), board.gains, is_useful, n_steps)
 
 
 def _path(values: Tensor, mask: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:

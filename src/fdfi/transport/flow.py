@@ -9,8 +9,7 @@ from fdfi.core.types import Array
 from fdfi.transport.base import Encoding
 from fdfi.transport.warped import Warp
 
-_NUDGE = 0.05
-_POINTS_FOR_JACOBIANS, _LEAST_ROWS, _MOST_ROWS = 8000, 200, 2000
+_POINTS_FOR_SLOPES, _LEAST_ROWS = 8000, 1000
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,17 @@ class FlowWarp(Warp):
         rows = latents.reshape(-1, len(self.signs)) * self.signs
         return (self.solve(rows, True) * self.signs).reshape(latents.shape)
 
-    def effects(self, latents: Array, weights: Array) -> Array:
-        """Mean products of Jacobians. The mean Jacobian would cancel symmetric dependence."""
+    def effects(self, latents: Array, weights: Array, rng: np.random.Generator) -> Array:
+        """Mean products of the Jacobian, each taken across a whole redraw of the latent.
+
+        Squaring the mean Jacobian would cancel symmetric dependence, and local slopes are too
+        noisy where the flow crosses a gap between modes.
+        """
         size = len(self.signs)
-        count = min(len(latents), _MOST_ROWS, max(_LEAST_ROWS, _POINTS_FOR_JACOBIANS // size))
+        count = max(_LEAST_ROWS, _POINTS_FOR_SLOPES // size)
         ranks = (np.arange(count) + 0.5) / count * weights.sum()
-        points, nudges = (
-            latents[np.searchsorted(weights.cumsum(), ranks), None],
-            np.eye(size) * _NUDGE,
-        )
-        slopes = (self.decode(points + nudges) - self.decode(points - nudges)) / (2 * _NUDGE)
-        return np.einsum("nki,nkj->kij", slopes, slopes) / count
+        points = latents[np.searchsorted(weights.cumsum(), ranks)]
+        steps = rng.permutation(points) - points
+        moved = self.decode(points[:, None] + steps[:, :, None] * np.eye(size))
+        changes = (moved - self.decode(points)[:, None]).swapaxes(0, 1)
+        return changes.swapaxes(1, 2) @ changes / (2 * count)

@@ -142,7 +142,7 @@ class Coupling(Warp):
         has_left = self._cells(moved) != self._cells(latents)
         return (self.decode(moved) - origin) * has_left[..., None]
 
-    def effects(self, latents: Array, weights: Array) -> Array:
+    def effects(self, latents: Array, weights: Array, rng: np.random.Generator) -> Array:
         means, effects = self._means.reshape(*self._shape, -1), []
         for position, axis in enumerate(self._axes):
             centre = np.expand_dims(np.tensordot(axis.mass, means, (0, position)), position)
@@ -188,14 +188,15 @@ class Coupling(Warp):
         without some such spread, and only the part that ε can explain counts as blur.
         """
         shares = []
-        for values, margin in zip(coordinates, levels, strict=True):
+        for values, margin, axis in zip(coordinates, levels, self._axes, strict=True):
             picked = values[self._picks]
             within = self._mass @ picked.var(axis=1)
             means = picked.mean(axis=1)
             share = within / max(within + self._mass @ (means - self._mass @ means) ** 2, 1e-12)
-            shares.append(
-                share if margin is None else min(share, self._epsilon / (2 + self._epsilon))
-            )
+            if margin is not None:
+                typical_cost = axis.mass @ axis.cost(axis.points) @ axis.mass
+                share = min(share, self._epsilon / (typical_cost + self._epsilon))
+            shares.append(share)
         return float(np.mean(shares))
 
 

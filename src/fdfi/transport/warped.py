@@ -13,6 +13,9 @@ from fdfi.transport.base import Encoding, Lines, Transport
 from fdfi.transport.gaussian import GaussianTransport
 from fdfi.transport.jackknife import Jackknife, Sensitivity
 
+# Beyond this many rows, grids and gradient noise keep a warp's error from falling.
+_ROWS_AT_ERROR_FLOOR = 1000
+
 
 class Warp(ABC):
     """Turns g whitened variables, which may still depend on each other, into g latents.
@@ -34,7 +37,7 @@ class Warp(ABC):
         """Whitened values for latents of shape (..., g)."""
 
     @abstractmethod
-    def effects(self, latents: Array, weights: Array) -> Array:
+    def effects(self, latents: Array, weights: Array, rng: np.random.Generator) -> Array:
         """(g, g, g): for each latent, the covariance that it induces in the whitened values."""
 
     def change(self, latents: Array, origin: Array, moved: Array) -> Array:
@@ -63,14 +66,17 @@ class WarpedTransport(Transport):
         for warp in warps:
             loadings = gaussian.root[:, warp.variables]
             latents = self.background_latents[:, warp.variables]
-            effects = warp.effects(latents, self.background.weights)
+            effects = warp.effects(latents, self.background.weights, rng)
             induced = np.einsum("vi,kij,vj->vk", loadings, effects, loadings).clip(min=0)
             # A latent that moves nothing keeps its Gaussian shares.
             induced += 1e-12 * loadings**2
             credit[:, warp.variables] = induced / induced.sum(axis=0) / warp.overcount
         self.shares = self.owners @ credit
-        self.jackknife = _Recredited(
-            **vars(gaussian.jackknife), correction=credit / credit.sum(axis=0) - gaussian.root**2
+        self.jackknife = _WarpedJackknife(
+            **vars(gaussian.jackknife),
+            credit=credit / credit.sum(axis=0),
+            plain_credit=gaussian.root**2,
+            warped=tuple(warp.variables for warp in warps),
         )
 
     def encode(self, codes: Array, rng: np.random.Generator) -> Encoding:
@@ -126,12 +132,44 @@ class WarpedTransport(Transport):
 
 
 @dataclass(frozen=True)
-class _Recredited(Jackknife):
-    """The Gaussian step's replicates, credited to variables by the warped transport's shares."""
+class _WarpedJackknife(Jackknife):
+    """The Gaussian step's replicates, with an allowance for the error of the warps.
 
-    correction: Array
+    Refitting every warp 30 times would take too long. In simulations its error acts like a
+    random rotation and scaling of the group's latents, by about one over the root of the rows.
+
+    Attributes:
+        credit: (K, K) each latent's shares among the variables, and ``plain_credit`` those of
+            the Gaussian step.
+    """
+
+    credit: Array
+    plain_credit: Array
+    warped: tuple[Array, ...]
 
     def changes(self, sensitivity: Sensitivity, in_sample: bool) -> Array:
         changes = super().changes(sensitivity, in_sample)
-        changes[:, 0] += changes[:, 1] @ self.correction.T
+        changes[:, 0] += changes[:, 1] @ (self.credit - self.plain_credit).T
+        scores = np.maximum(sensitivity.scores, 0)
+        for group in self.warped:
+            credited = scores[:, group] @ self.credit[np.ix_(group, group)].T
+            errors = self._errors(group)
+            for target, values in enumerate((credited, scores[:, group])):
+                roots = np.sqrt(values)
+                changes[:, target, 0][..., group] += np.einsum(
+                    "ml,glk,mk->mgl", roots, errors, roots
+                )
         return changes
+
+    def _errors(self, group: Array) -> Array:
+        """(replicates, g, g) twice a rotation's angles, and on the diagonal a common scaling."""
+        background, size = self.background, len(group)
+        rows = background.effective_rows
+        if background.clusters is not None:
+            rows = np.sqrt(rows * min(rows, background.clusters.max() + 1))
+        # Folds share most of their rows and hence their error, so they share this pattern too.
+        pattern = np.random.default_rng(group).standard_normal((background.n_groups, size, size))
+        pattern -= pattern.mean(axis=0)
+        pattern /= np.linalg.norm(pattern, axis=0) * np.sqrt(min(rows, _ROWS_AT_ERROR_FLOOR))
+        angles = np.triu(pattern, 1)
+        return 2 * (angles - angles.swapaxes(1, 2)) + pattern[:, :1, :1] * np.eye(size)
