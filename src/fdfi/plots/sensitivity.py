@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from fdfi.core.checks import check_choice, listing
 from fdfi.core.grid import value_label
 from fdfi.plots.canvas import AMBER, BLUE, GREEN, GREY, RED, axes_for, figure_of, finish, plain
@@ -83,7 +85,9 @@ def plot_slice(
     for index, (_, group) in enumerate(groups):
         turn, hue = divmod(index, len(_COLOURS))
         colour, marker = _COLOURS[hue], _MARKERS[turn % len(_MARKERS)]
-        x = group[parameter].to_numpy() if is_scale else range(len(group))
+        # Side by side, the intervals of different lines do not hide each other.
+        dodge = 0.3 * (index - (len(groups) - 1) / 2) / len(groups)
+        x = group[parameter].to_numpy() if is_scale else np.arange(len(group)) + dodge
         handles += ax.plot(x, group[metric].to_numpy(), color=colour, marker=marker)
         if band is not None:
             low, high = (group[end].to_numpy() for end in band)
