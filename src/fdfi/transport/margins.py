@@ -69,6 +69,9 @@ class NormalScores:
         reach = float(-ndtri(0.5 / max(len(codes), 2)))
         grid = np.linspace(-reach, reach, _KNOTS)
         inner = np.interp(ndtr(grid), np.cumsum(mass) - mass / 2, codes[order])
+        for end in (0, -1):  # rounding must not decide whether an extreme is an inner knot
+            if abs(inner[end] - codes[order[end]]) < 1e-9 * (inner[-1] - inner[0]):
+                inner[end] = codes[order[end]]
         knots = np.concatenate([codes[order[:1]], inner, codes[order[-1:]]])
         spacing = 2 * reach / (_KNOTS - 1)
         return cls(knots, -reach - spacing, spacing, step)
