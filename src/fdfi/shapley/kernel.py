@@ -8,7 +8,7 @@ from math import ceil, comb
 import numpy as np
 
 from fdfi.core.model import Model
-from fdfi.core.parallel import row_blocks, run_tasks
+from fdfi.core.parallel import blas_threads_for, row_blocks, run_tasks
 from fdfi.core.types import Array
 from fdfi.shapley.kernel_design import PairedDesign, paired_design
 from fdfi.shapley.kernel_games import CALL_CELLS, Game, evaluate
@@ -22,6 +22,8 @@ COALITIONS_PER_PLAYER = 4  # the fewest that leave something to estimate errors 
 _USUAL_DESIGN, _LARGEST_DESIGN = 4096, 8192
 _CALLS_PER_TASK = 4
 _MOST_ROWS_PER_TASK = 512
+#: At any width: BLAS rounds differently on several threads, which would show in float32.
+_ONE_BLAS_THREAD = blas_threads_for(0)
 
 
 def default_budget(n_columns: int) -> int:
@@ -97,16 +99,14 @@ class KernelJob:
 
     def _explain_block(self, task: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         codes, is_player, outputs = task
-        plans = list(map(self._plan, codes, map(np.flatnonzero, is_player)))
+        with _ONE_BLAS_THREAD:
+            plans = list(map(self._plan, codes, map(np.flatnonzero, is_player)))
         worths = iter(evaluate(self.model, [game for plan in plans for game in plan.games]))
         values, variances = np.zeros((2, *codes.shape, self.model.n_outputs))
-        for index, (plan, total) in enumerate(zip(plans, outputs - self.base, strict=True)):
-            for players in plan.orders:
-                worth = next(worths) - self.base
-                if plan.design is None:
-                    values[index, players] = _exact(len(players), worth, total)
-                else:
-                    value, variance = _estimate(plan.design, worth, total)
+        with _ONE_BLAS_THREAD:
+            for index, (plan, total) in enumerate(zip(plans, outputs - self.base, strict=True)):
+                for players in plan.orders:
+                    value, variance = _solve(plan.design, next(worths) - self.base, total)
                     values[index, players] += value / len(plan.orders)
                     variances[index, players] += variance / len(plan.orders) ** 2
         return values, variances
@@ -148,6 +148,11 @@ def _design(n_players: int, n_pairs: int, seed: int) -> PairedDesign:
     return paired_design(n_players, n_pairs, np.random.default_rng(seed))
 
 
+def _solve(design: PairedDesign | None, worth: Array, total: Array) -> tuple[Array, Array | float]:
+    """Values and their variances, with each worth counted from that of the empty coalition."""
+    return (_exact(worth, total), 0.0) if design is None else _estimate(design, worth, total)
+
+
 def _estimate(design: PairedDesign, worth: Array, total: Array) -> tuple[Array, Array]:
     """Regression takes what is additive or sparse, and interpolation the rest."""
     odd = np.subtract(*np.split(worth, 2)).T / 2
@@ -169,8 +174,8 @@ def _enumeration(n_players: int) -> tuple[Array, Array, Array]:
     return coalitions, chance[sizes - 1], chance[sizes]
 
 
-def _exact(n_players: int, worth: Array, total: Array) -> Array:
-    """The definition, with each worth counted from that of the empty coalition."""
+def _exact(worth: Array, total: Array) -> Array:
+    n_players = (len(worth) + 1).bit_length()
     coalitions, as_member, as_outsider = _enumeration(n_players)
     gained = coalitions.T @ ((as_member + as_outsider)[:, None] * worth)
     return gained - as_outsider @ worth + total / n_players

@@ -11,6 +11,8 @@ Matrices are float32, which halves the time; sampling error is far larger than t
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import strsm
+from scipy.linalg.lapack import spotrf
 
 from fdfi.core.parallel import row_blocks
 from fdfi.core.types import Array
@@ -50,8 +52,6 @@ class Interpolator:
 
     @classmethod
     def prepare(cls, signs: Array, rng: np.random.Generator) -> "Interpolator":
-        from scipy.linalg.blas import strsm
-
         points = np.vstack([signs.T, np.ones(len(signs))]).astype(np.float32)
         rates = np.full(len(signs), _USUAL_RATE / len(signs))
         factor, _ = _factorise(points, rates)
@@ -71,8 +71,6 @@ class Interpolator:
 
     def interpolate(self, games: Array) -> tuple[Array, Array]:
         """Shapley values and their posterior variances, shape (players, games)."""
-        from scipy.linalg.blas import strsm
-
         padded, scale = _padded(games)
         rates = self._rates(padded)
         factor, jitter = _factorise(self.points, rates)
@@ -82,25 +80,18 @@ class Interpolator:
         values = to_values.T @ innovations
         # The jitter's own share bounds a difference that rounding could make negative.
         weights = strsm(1.0, factor, whitened[:, : len(rates)], lower=True, trans_a=True)
-        posterior = np.maximum(
-            prior - np.sum(to_values**2, axis=0), jitter * np.sum(weights**2, axis=0)
-        )
+        least = jitter * np.sum(weights**2, axis=0)
+        posterior = np.maximum(prior - np.sum(to_values**2, axis=0), least)
         values -= np.outer(posterior / posterior.sum(), values.sum(axis=0))
-        n_free = len(padded) - len(rates)
-        return values * scale, np.outer(
-            posterior, np.sum(innovations**2, axis=0) * scale**2 / n_free
-        )
+        amplitude = np.sum(innovations**2, axis=0) / (len(padded) - len(rates))
+        return values * scale, np.outer(posterior, amplitude * scale**2)
 
     def _rates(self, padded: Array) -> Array:
-        from scipy.linalg.blas import strsm
-
         trust = max(0.0, 1 - _PAIRS_PER_RATE * self.points.shape[1] / len(self.points))
         whitened = _whiten(self.factor, padded)
         weights = strsm(1.0, self.factor, whitened, lower=True, trans_a=True)
-        steps = (
-            _evidence(self.points, self.slope, weights) / np.sum(whitened**2) / self.usual_evidence
-        )
-        steps = np.maximum(steps.astype(float), 1e-9) ** trust
+        evidence = _evidence(self.points, self.slope, weights) / np.sum(whitened**2)
+        steps = np.maximum(evidence.astype(float) / self.usual_evidence, 1e-9) ** trust
         shares = steps**_SHARE_STEP / np.sum(steps**_SHARE_STEP)
         total = np.clip(_USUAL_RATE * steps.mean() ** _SUM_STEP, *_RATE_RANGE)
         return total * ((1 - _EVENLY_SHARED) * shares + _EVENLY_SHARED / len(shares))
@@ -115,8 +106,6 @@ def _padded(games: Array) -> tuple[Array, Array]:
 
 
 def _whiten(factor: Array, columns: Array) -> Array:
-    from scipy.linalg.blas import strsm
-
     return strsm(1.0, factor, columns, lower=True)
 
 
@@ -128,12 +117,8 @@ def _evidence(points: Array, slope: Array, weights: Array) -> Array:
 
 def _factorise(points: Array, rates: Array) -> tuple[Array, float]:
     """The covariance's Cholesky factor, and the jitter on the diagonal that it took."""
-    from scipy.linalg.lapack import spotrf
-
-    scaled, additive = (
-        points * rates.astype(np.float32),
-        np.float32(_ADDITIVE_VARIANCE / len(rates)),
-    )
+    scaled = points * rates.astype(np.float32)
+    additive = np.float32(_ADDITIVE_VARIANCE / len(rates))
     covariance = np.empty((len(points), len(points)), np.float32)
     jitter = _JITTER * (np.sinh(rates.sum()) + _ADDITIVE_VARIANCE)
     while True:
@@ -161,8 +146,7 @@ def _covariance_with_values(points: Array, rates: Array) -> tuple[Array, Array]:
     weights = _WEIGHTS[:, None] * slopes / (1 - along**2)
     covariances = size * (points * (products @ weights) - products @ (weights * along))
     twice = 1 + np.outer(_NODES, _NODES).reshape(-1, 1) * slopes
-    prior = (
-        size * slopes * ((np.outer(_WEIGHTS, _WEIGHTS).ravel() * twice.prod(axis=1)) @ (1 / twice))
-    )
+    weights = np.outer(_WEIGHTS, _WEIGHTS).ravel() * twice.prod(axis=1)
+    prior = size * slopes * (weights @ (1 / twice))
     additive = _ADDITIVE_VARIANCE / len(rates)
     return covariances + 2 * additive * points, prior + 4 * additive

@@ -20,10 +20,12 @@ _ENTRY_THRESHOLD = 8.0
 _FEW_PAIRS = 400
 _MOST_ROUNDS = 8
 _SCREENED_PLAYERS = 20
+#: In screening, a miss on a player's own pair counts this many times its value.
 _INTERACTION_WEIGHT = 10.0
 _CANDIDATES_PER_ROUND = 80
 #: A round that leaves more than this share of the residual sum of squares is the last.
 _STALLED = 0.75
+#: Three-way terms are kept if they leave less than this share of the roughness.
 _NEARLY_ALL = 0.2
 _NEGLIGIBLE = 1e-24
 
