@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.tree import DecisionTreeRegressor
 
 from fdfi import Crossfitting, EOTExplainer, FlowExplainer, OTExplainer
 
@@ -122,6 +124,17 @@ def test_units_and_level_names_change_nothing(kind, result, mixed):
     changed["site"] = changed["site"].cat.rename_categories({"b": "z"})
     other = kind[0](model, changed[:600], **kind[1])(changed[600:])
     np.testing.assert_allclose(other["phi_X"], result["phi_X"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [LinearRegression(), DecisionTreeRegressor(max_depth=6)])
+def test_fast_paths_agree_with_the_model(kind, parabola, estimator):
+    data, X = parabola[:400], parabola[400:500]
+    estimator.fit(data, data[:, 1] + data[:, 2])
+    fast, plain = (
+        kind[0](model, data, **kind[1])(X) for model in (estimator, lambda X: estimator.predict(X))
+    )
+    assert fast.path != plain.path == "generic"
+    np.testing.assert_allclose(fast["phi_X"], plain["phi_X"], rtol=1e-6, atol=1e-12)
 
 
 def test_pickling(explainer, result, mixed):

@@ -1,6 +1,6 @@
 """Ways to get a model's predictions for moved rows: by calling it, or from its structure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, cast
 
@@ -33,30 +33,42 @@ class Path(Protocol):
 
 def choose_path(model: Model, transport: Transport, codes: Array, batch_size: int | None) -> Path:
     """The fastest path that reproduces the model on probe rows from ``codes``."""
+    size = batch_size or max(4096, BATCH_CELLS // len(model.schema))
     lines = transport.lines()
-    if lines is not None and model.estimator is not None:
-        try:
-            return LinearPath(read_linear(model, codes), lines)
-        except UnsupportedModel:
-            pass
-        try:
-            ensemble = read_trees(model, codes)
-        except UnsupportedModel:
-            pass
-        else:
-            from fdfi.importance.tree_path import TreePath
+    fast = None if lines is None or model.estimator is None else _fast_path(model, lines, codes)
+    if lines is None or fast is None:
+        return GenericPath(model, transport, size)
+    if not lines.bent:
+        return fast
+    generic = GenericPath(model, transport, size, np.array(lines.bent))
+    return SplitPath(fast, generic, len(lines.directions))
 
-            return TreePath.build(ensemble, lines)
-    return GenericPath(model, transport, batch_size or max(4096, BATCH_CELLS // len(model.schema)))
+
+def _fast_path(model: Model, lines: Lines, codes: Array) -> Path | None:
+    try:
+        return LinearPath(read_linear(model, codes), lines)
+    except UnsupportedModel:
+        pass
+    try:
+        ensemble = read_trees(model, codes)
+    except UnsupportedModel:
+        return None
+    from fdfi.importance.tree_path import TreePath
+
+    return TreePath.build(ensemble, lines)
 
 
 @dataclass(frozen=True)
 class GenericPath:
-    """Builds the moved rows in bounded batches, and calls the model on them."""
+    """Builds the moved rows in bounded batches, and calls the model on them.
+
+    With ``only``, the steps are for those latents alone.
+    """
 
     model: Model
     transport: Transport
     batch_size: int
+    only: Array | None = None
     name = "generic"
 
     @property
@@ -69,7 +81,8 @@ class GenericPath:
         moved = np.empty((*steps.shape, self.model.n_outputs))
         for block in _even_blocks(n_rows, self.batch_size // (nsamples * count)):
             for latents in _even_blocks(count, self.batch_size // nsamples):
-                codes = self.transport.move(rows[block], steps[block, :, latents], latents)
+                which = latents if self.only is None else self.only[latents]
+                codes = self.transport.move(rows[block], steps[block, :, latents], which)
                 try:
                     moved[block, :, latents] = self._call(codes)
                 except ValueError as error:
@@ -81,6 +94,31 @@ class GenericPath:
         flat = codes.reshape(-1, codes.shape[-1])
         parts = [self.model.predict(flat[rows]) for rows in row_blocks(len(flat), self.batch_size)]
         return np.concatenate(parts).reshape(*codes.shape[:-1], -1)
+
+
+@dataclass(frozen=True)
+class SplitPath:
+    """A fast path, with calls of the model for the latents that leave their lines."""
+
+    fast: Path
+    generic: GenericPath
+    n_channels: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.fast.name} and generic"
+
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.generic.is_thread_safe
+
+    def predict(self, rows: Encoding, steps: Array) -> tuple[Array, Array]:
+        state = np.ascontiguousarray(rows.state[:, : self.n_channels])
+        own, moved = self.fast.predict(replace(rows, state=state), steps)
+        called, bent = self.generic.predict(rows, steps[:, :, self.generic.only])
+        # Each path is measured from its own baseline, since the two round differently.
+        moved[:, :, self.generic.only] = own[:, None, None] + (bent - called[:, None, None])
+        return own, moved
 
 
 @dataclass(frozen=True)

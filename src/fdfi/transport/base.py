@@ -82,7 +82,7 @@ class Transport(ABC):
     def encode(self, codes: Array, rng: np.random.Generator) -> Encoding: ...
 
     @abstractmethod
-    def move(self, rows: Encoding, steps: Array, latents: slice) -> Array:
+    def move(self, rows: Encoding, steps: Array, latents: slice | Array) -> Array:
         """Valid codes (n, S, k, d) after adding steps (n, S, k) to each of k latents in turn.
 
         A row's result must not depend on the other rows, nor on how latents are sliced.
@@ -119,9 +119,11 @@ class Lines:
         directions: (channels, K).
         latent_blocks: The block of each latent.
         channel_blocks: The block whose latents move each channel, or -1 for a constant one.
+        bent: Latents whose moves leave their lines, so that the model must be called.
     """
 
     channels: "Channels"
     directions: Array
     latent_blocks: Array
     channel_blocks: Array
+    bent: tuple[int, ...] = ()

@@ -49,7 +49,7 @@ class EntropicTransport(GaussianTransport):
         residual = np.sqrt(1 - self.slope * self.shrinkage) * rng.standard_normal(latents.shape)
         return super().decode(self.slope * latents + residual, rng)
 
-    def directions(self, latents: slice = slice(None)) -> Array:
+    def directions(self, latents: slice | Array = slice(None)) -> Array:
         return self.slope * super().directions(latents)
 
     def signs(self) -> Array:

@@ -86,7 +86,7 @@ class GaussianTransport(Transport):
     def decode(self, latents: Array, rng: np.random.Generator) -> Array:
         return self.variables.channels.write(self.variables.state(latents @ self.root))
 
-    def directions(self, latents: slice = slice(None)) -> Array:
+    def directions(self, latents: slice | Array = slice(None)) -> Array:
         """(channels, latents): the change of state for a unit step in each latent."""
         return self.variables.scale[:, None] * self.root[:, latents][self.variables.source]
 
@@ -95,7 +95,7 @@ class GaussianTransport(Transport):
         channel_blocks = np.where(source >= 0, self.blocks[source], -1)
         return Lines(self.variables.channels, self.directions(), self.blocks, channel_blocks)
 
-    def move(self, rows: Encoding, steps: Array, latents: slice) -> Array:
+    def move(self, rows: Encoding, steps: Array, latents: slice | Array) -> Array:
         channels, directions = self.variables.channels, self.directions(latents)
         straight = directions[: channels.n_columns].T.copy()
         straight[:, channels.curved] = 0

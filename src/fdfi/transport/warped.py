@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,7 @@ class WarpedTransport(Transport):
         self.background, self.owners = gaussian.background, gaussian.owners
         self.background_latents, self.shares = gaussian.background_latents, gaussian.shares
         self.jackknife = gaussian.jackknife
+        self._bent = tuple(int(variable) for warp in warps for variable in warp.variables)
         if not warps:
             return
         self.background_latents = self.encode(self.background.codes, rng).latents
@@ -94,9 +95,12 @@ class WarpedTransport(Transport):
             whitened[:, warp.variables] = warp.decode(latents[:, warp.variables])
         return self.gaussian.decode(whitened, rng)
 
-    def move(self, rows: Encoding, steps: Array, latents: slice) -> Array:
-        codes = self.gaussian.move(rows, steps, latents)
+    def move(self, rows: Encoding, steps: Array, latents: slice | Array) -> Array:
         wanted = np.arange(rows.latents.shape[1])[latents]
+        if np.isin(wanted, self._bent).all():
+            codes = np.tile(rows.codes[:, None, None], (1, *steps.shape[1:], 1))
+        else:
+            codes = self.gaussian.move(rows, steps, latents)
         start = len(self.gaussian.variables.source)
         for warp in self.warps:
             size = len(warp.variables)
@@ -114,14 +118,15 @@ class WarpedTransport(Transport):
         return widened
 
     def lines(self) -> Lines | None:
-        return None if self.warps else self.gaussian.lines()
+        if len(self._bent) == len(self.gaussian.blocks):
+            return None
+        return replace(self.gaussian.lines(), bent=self._bent)
 
     def _write(
         self, codes: Array, places: Array, rows: Encoding, variables: Array, change: Array
     ) -> None:
         """Fill in the columns that a change (n, S, places, g) in whitened values reaches."""
-        channels, directions = self.gaussian.variables.channels, self.gaussian.directions()
-        directions = directions[:, variables]
+        channels, directions = self.gaussian.variables.channels, self.gaussian.directions(variables)
 
         def state(channel: int) -> Array:
             return rows.state[:, channel, None, None] + change @ directions[channel]
