@@ -18,12 +18,14 @@ CASES = {
     "diabetes, forest, threshold": ("diabetes", "forest", 100, 150.0),
     "4 classes, forest": ("classes", "forest", 100, None),
     "2 classes, XGBoost": ("binary", "xgboost", 100, None),
+    "numbers, deep forest": ("numbers", "forest", 100, None),
+    "2 classes, forest in a Pipeline": ("binary", "scaled forest", 100, None),
     "2 classes, forest, 1,000 rows": ("binary", "forest", 1000, None),
     "numbers, boosting, 1,000 rows": ("numbers", "boosting", 1000, None),
 }
 JOBS = ("factuals", "alternatives", "conjunctions")
-#: The peer needs minutes for more rows' conjunctions.
-_CONJOINED_ROWS = 100
+#: Conjunctions are timed on these cases only: the peer needs minutes for the others.
+_CONJOINED = tuple(CASES)[:7]
 
 
 def problem(data, kind, n_rows):
@@ -60,6 +62,8 @@ def _model(kind, is_regression):
         import xgboost
 
         return xgboost.XGBClassifier(n_estimators=100, max_depth=4)
+    if kind == "scaled forest":
+        return pipeline.make_pipeline(preprocessing.StandardScaler(), _model("forest", False))
     if kind == "boosting":
         return ensemble.HistGradientBoostingRegressor(random_state=0)
     if kind == "forest":
@@ -146,9 +150,9 @@ def time_interfaces():
 
 def run(options):
     lines = []
-    for name, (_, _, n_rows, _) in CASES.items():
+    for name in CASES:
         if options.only in name:
-            jobs = JOBS if n_rows <= _CONJOINED_ROWS else JOBS[:2]
+            jobs = JOBS if name in _CONJOINED else JOBS[:2]
             ours = call_in(None, time_case, name, jobs, False)
             peer = call_in(PEERS, time_case, name, jobs, True)
             lines.append({"case": name} | {job: _compare(ours[job], peer[job]) for job in jobs})

@@ -280,9 +280,10 @@ def _compare_rules(ours, theirs, kind):
             if is_single or key in numbers:
                 found = numbers.get(key, no_change)
                 gaps.append(np.abs(np.subtract(found, expected[: len(found)])).max())
+    joined = matched[False, True] + matched[False, False]
     return {
         "single rules": matched[True, True] + matched[True, False],
-        "conjunctions": f"{matched[False, True]} of {matched[False, True] + matched[False, False]}",
+        "conjunctions": f"{matched[False, True]} of {joined}" if joined else "",
         "largest difference": max(gaps),
     }
 

@@ -1,7 +1,7 @@
 """Evaluating rules: from conditions to changed rows, and from their predictions back."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,16 +55,9 @@ def evaluate(
         own_labels = query.labels(triples[:, : len(rows)])
         own_triples = np.array(query.follow(triples[:, : len(rows)], own_labels))
         slack = tolerances(own_triples, query.task)
-        judged: tuple[Any, ...] = (
-            *changed,
-            *rules,
-            triples,
-            own_labels,
-            slack,
-            cutoff,
-            distance_weights,
-        )
-        _summarise(*judged, example[batch], numbers[batch], labels[batch])
+        points = (changed.codes, changed.rows, changed.features, changed.values)
+        outputs = (example[batch], numbers[batch], labels[batch])
+        _summarise(*points, *rules, triples, own_labels, slack, cutoff, distance_weights, *outputs)
     found = RuleTable(owner.astype(np.int32), parts.astype(np.int32), example, numbers, labels)
     if query.grouping is not None:
         found = found.take(~np.isnan(numbers[:, 0]))

@@ -196,7 +196,10 @@ class Feature:
             whole = int(place)
             value = self.ranked.item(start + whole)
             if place > whole:
-                value += (self.ranked.item(start + whole + 1) - value) * (place - whole)
+                following = self.ranked.item(start + whole + 1)
+                between = value + (following - value) * (place - whole)
+                tidy = float(f"{between:.15g}")  # 0.136275, and not 0.13627499999999998
+                value = tidy if value <= tidy <= following else between
                 if self.step or self.storage:
                     value = self._valid(value)
             if value not in values:

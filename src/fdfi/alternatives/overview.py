@@ -36,7 +36,8 @@ def draw_overview(
         if truth is not None:
             marks = ((truth > lower) & (truth <= upper)).astype(int)
     elif query.task == "binary":
-        quantity = f"probability of class {class_names[1]}"
+        name = class_names[1]
+        quantity = f"probability of class {name}" if name.isdigit() else f"probability of {name!r}"
     elif query.task == "multiclass":
         quantity = "probability of the predicted class"
     ax = plot_overview(followed[:, 0], widths(followed), marks, class_names, quantity, ax)

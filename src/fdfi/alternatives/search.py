@@ -143,7 +143,10 @@ class Search:
         prediction, low, high = query.follow(triples, labels).T
         is_calibrated = ~np.isnan(prediction)
         flips = (query.labels(triples) != labels) & is_calibrated
-        is_firm = (high <= 0.5) if query.task == "multiclass" else (high <= 0.5) | (low >= 0.5)
+        is_firm = high <= 0.5
+        if query.task != "multiclass":
+            flips &= prediction != 0.5  # a tie is decided by convention, so it is not enough
+            is_firm |= low >= 0.5
         grades = np.where(flips, np.where(is_firm, _FIRM, _FLIPS), _STAYS)
         assert not isinstance(query.calibration, IntervalCalibration)
         progress = query.calibration.progress(output, changed.rows, labels)

@@ -219,7 +219,7 @@ def _frame(ax: "Axes", task: str, x: Array, widths: Array, zoom: bool) -> None:
 
 
 def _number_points(ax: "Axes", x: Sequence[float], y: Sequence[float]) -> None:
-    """Number the points. Those too close to label apart share one label."""
+    """Number the points. Those too close to label apart share a label, from left to right."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     clusters: dict[tuple[float, float], list[int]] = {}
     for number, point in enumerate(zip(x, y, strict=True), 1):
@@ -231,6 +231,7 @@ def _number_points(ax: "Axes", x: Sequence[float], y: Sequence[float]) -> None:
         )
         clusters.setdefault(next(near, point), []).append(number)
     for point, numbers in clusters.items():
+        numbers.sort(key=lambda number: x[number - 1])
         lines = (numbers[start : start + 4] for start in range(0, len(numbers), 4))
         ax.annotate(
             "\n".join(",".join(map(str, line)) for line in lines),
