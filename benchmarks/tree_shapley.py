@@ -132,11 +132,13 @@ def _own_kernel(model, background, pairs, threads=1):
     return None
 
 
-def _by_rows(build, X):
+def _by_rows(build, X, is_linear):
     """Building, plus a straight line through the times of one row and of as many as are quick."""
     setup, explain = best_time(build, 2, PEER_SECONDS)
     if explain is None:
         return None
+    if not is_linear:
+        return setup + best_time(lambda: explain(X), 1)[0]
     first = best_time(lambda: explain(X[:1]), 1)[0]
     n_rows, seconds = 1, best_time(lambda: explain(X[:1]), 1)[0]
     single = min(first, seconds)
@@ -186,7 +188,10 @@ def time_jobs(name, jobs):
         part = some_trees(name, model, step) if step > 1 else model
         peers = {"woodelf": _woodelf(name, model, X, background, pairs)}
         for peer, build in {"shap": _shap, "shapiq": _shapiq, "own kernel": _own_kernel}.items():
-            seconds = _by_rows(partial(build, part, background, pairs), X)
+            # CatBoost's kernel, which shap calls too, switches algorithm when given many rows.
+            is_catboost = name == "CatBoost" and peer != "shapiq"
+            is_linear = not is_catboost or (peer == "shap" and background is not None)
+            seconds = _by_rows(partial(build, part, background, pairs), X, is_linear)
             peers[peer] = "none" if seconds is None else seconds * step
         ours = time_ours(model, X, background, pairs)
         fastest = min(seconds for seconds in peers.values() if isinstance(seconds, float))

@@ -64,11 +64,11 @@ def _largest_table(n_rows: int, n_background: int, pairs: bool) -> int:
     """The most features on a path for which the table is cheaper, by rough cycle counts."""
     k = np.arange(SLOTS + 1)
     per_row, per_pair = (k * k * 1.5, 25) if pairs else (k, 8)
-    by_table = 2.0**k * (k + 12) + n_rows * per_row + 3 * n_background
-    # About 3 in 4 pairs survive each feature.
-    surviving = n_rows * n_background * 0.75**k
+    by_table = 1.5 * 2**k * (k + 12) + n_rows * per_row + 3 * n_background
+    # About 7 in 10 pairs survive each feature.
+    surviving = n_rows * n_background * 0.7**k
     by_pairs = n_rows * -(-n_background // WORD) * 4 + surviving * per_pair
-    by_pairs += np.minimum(n_rows, surviving) * per_row
+    by_pairs += 0.4 * np.minimum(n_rows, surviving) * per_row
     return int(k[by_table <= by_pairs].max(initial=0))
 
 

@@ -7,14 +7,18 @@ be contiguous, ``start`` counts elements from the first, and no bounds are check
 numba's cache of a kernel does not notice an edit to this file.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fdfi.core.types import Array
 
 _INDEX = ir.IntType(32)
 _WORD = ir.IntType(64)
@@ -33,6 +37,13 @@ class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    space = np.zeros(math.prod(shape) + 7)
+    start = -space.ctypes.data % 64 // 8
+    return space[start : start + len(space) - 7].reshape(shape)
 
 
 def _operation(define: Callable[..., Any]) -> Any:

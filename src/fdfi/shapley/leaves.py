@@ -13,6 +13,7 @@ import numpy as np
 from fdfi.core.jit import kernel
 from fdfi.core.types import Array
 from fdfi.shapley.lanes import (
+    aligned_zeros,
     bit_count,
     bits_disjoint,
     filled,
@@ -21,6 +22,7 @@ from fdfi.shapley.lanes import (
     select,
     store,
     total,
+    unsigned,
 )
 from fdfi.shapley.quadrature import gauss_legendre
 from fdfi.shapley.splits import cell_of
@@ -29,7 +31,7 @@ SLOTS = 16  # bits in one piece of a mask; a table takes masks of one piece
 _POINTS = SLOTS // 2
 WORD = 64  # background rows that one integer has a bit for
 _QUEUE = 2048
-_TILE_CELLS = 2**12
+_TILE, _TILE_CELLS = 256, 2**15
 
 
 class Leaf(NamedTuple):
@@ -61,18 +63,24 @@ class Queue(NamedTuple):
     seen: Array  # (tile,) 1 for the rows that have a partner
     touched: Array  # (tile,) those rows
     losses: Array  # (tile, 2) for each feature of Z, and for each two
-    gains: Array  # (tile, 1 or slots + 2, slots) for each of A; with one of Z; with each of A
+    # Flat (tile, vectors, slots), as narrow as the leaf allows. The vectors are for each feature
+    # of A: alone and, for interactions, with one of Z and with each other of A.
+    gains: Array
+    line: Array  # (slots,) one feature's interactions
 
 
 def new_table(n_slots: int) -> Table:
     size = 2**n_slots
-    return Table(*_table_weights(), np.empty((size, _POINTS)), np.empty((5, size)), np.zeros(size))
+    return Table(
+        *_table_weights(), aligned_zeros((size, _POINTS)), np.empty((5, size)), np.zeros(size)
+    )
 
 
 def new_queue(n_slots: int, pairs: bool) -> Queue:
     """Rows are taken a tile at a time, so that their sums stay in the processor's cache."""
     padded = -(-n_slots // SLOTS) * SLOTS
-    tile = max(8, _TILE_CELLS // padded // (2 if pairs else 1))
+    per_row = (n_slots + 2 if pairs else 1) * padded
+    tile = min(_TILE, max(8, _TILE_CELLS // per_row))
     return Queue(
         beta=_beta_table(padded),
         partners=np.empty(_QUEUE, np.int64),
@@ -80,7 +88,8 @@ def new_queue(n_slots: int, pairs: bool) -> Queue:
         seen=np.zeros(tile, np.int64),
         touched=np.empty(tile, np.int64),
         losses=np.zeros((tile, 2)),
-        gains=np.zeros((tile, n_slots + 2 if pairs else 1, padded)),
+        gains=aligned_zeros((tile * per_row,)),
+        line=np.empty(padded),
     )
 
 
@@ -141,98 +150,122 @@ def look_up(
         failed |= masks[top, 0, row]
     for row in range(leaf.n_background):
         failed |= masks[top, 0, np.uint64(leaf.background_start + row)]
+    tile = 16 if leaf.pairs else 128  # rows whose cells stay in the processor's cache
     for output in range(value.shape[1]):
-        v, column = value[node, output], np.uint64(first_output + output)
-        for i in range(k if v else 0):
-            if not failed >> i & 1:
-                continue
-            feature, bit = leaf.features[i], np.uint16(1 << i)
-            cell = np.uint64(cell_of(feature, feature) if leaf.pairs else feature)
-            for row in range(leaf.n_rows):
-                mask = masks[top, 0, row]
-                found[row, cell, column] += v * (integrals[0, mask] - integrals[1, mask | bit])
-            for j in range(i if leaf.pairs else 0):
-                if not failed >> j & 1:
+        v, column = value[node, output], unsigned(first_output + output)
+        for first in range(0, leaf.n_rows if v else 0, tile):
+            rows = range(np.uint64(first), np.uint64(min(first + tile, leaf.n_rows)))
+            for i in range(k):
+                if not failed >> i & 1:
                     continue
-                cell, other = np.uint64(cell_of(feature, leaf.features[j])), np.uint16(1 << j)
-                for row in range(leaf.n_rows):
+                feature, bit = leaf.features[i], np.uint16(1 << i)
+                cell = unsigned(cell_of(feature, feature) if leaf.pairs else feature)
+                for row in rows:
                     mask = masks[top, 0, row]
-                    single = integrals[3, mask | bit] + integrals[3, mask | other]
-                    found[row, cell, column] += v * (
-                        integrals[2, mask] - single + integrals[4, mask | bit | other]
-                    )
+                    found[row, cell, column] += v * (integrals[0, mask] - integrals[1, mask | bit])
+                for j in range(i if leaf.pairs else 0):
+                    cell, other = unsigned(cell_of(feature, leaf.features[j])), np.uint16(1 << j)
+                    amount = v * (failed >> j & 1)
+                    for row in rows:
+                        mask = masks[top, 0, row]
+                        even = integrals[2, mask] + integrals[4, mask | bit | other]
+                        odd = integrals[3, mask | bit] + integrals[3, mask | other]
+                        found[row, cell, column] += amount * (even - odd)
 
 
 @kernel(allocates=False)
 def settle_by_pairs(
     leaf: Leaf, top: int, k: int, queue: Queue, value: Array, node: int, first_output: int
 ) -> None:
-    masks, tile, n_pieces = leaf.masks, len(queue.losses), (k + SLOTS - 1) // SLOTS
-    length = masks.shape[2]
-    first_piece = top * masks.shape[1] * length
+    top, tile = unsigned(top), len(queue.losses)
     for first_row in range(0, leaf.n_rows, tile):
-        n_rows, n_queued, n_touched = min(tile, leaf.n_rows - first_row), 0, 0
+        n_rows, n_queued, is_touched = min(tile, leaf.n_rows - first_row), 0, False
         for first in range(0, leaf.n_background, WORD):
-            real = -1 if leaf.n_background - first >= WORD else (1 << leaf.n_background - first) - 1
-            start = leaf.background_start + first
-            word = load(masks, first_piece + start, WORD)
-            for row in range(n_rows):
-                partners = real & bits_disjoint(word, masks[top, 0, np.uint64(first_row + row)])
-                for piece in range(1, n_pieces):
-                    more = load(masks, first_piece + piece * length + start, WORD)
-                    partners &= bits_disjoint(more, masks[top, piece, first_row + row])
-                queue.partners[np.uint64(n_queued)] = partners
-                queue.origins[np.uint64(n_queued)] = start << 32 | row
-                n_queued += partners != 0
+            n_queued = _enqueue(leaf, top, k, first_row, n_rows, first, n_queued, queue)
             if n_queued and (n_queued + tile >= _QUEUE or first + WORD >= leaf.n_background):
-                _drain(leaf, top, n_pieces, first_row, n_queued, queue)
-                n_queued, n_touched = 0, 1
-        if n_touched:
+                _drain(leaf, top, k, first_row, n_queued, queue)
+                n_queued, is_touched = 0, True
+        if is_touched:
             _hand_out(leaf, top, k, first_row, n_rows, queue, value, node, first_output)
 
 
 @kernel(inline=True)
-def _drain(
-    leaf: Leaf, top: int, n_pieces: int, first_row: int, n_queued: int, queue: Queue
-) -> None:
+def _enqueue(
+    leaf: Leaf,
+    top: int,
+    k: int,
+    first_row: int,
+    n_rows: int,
+    first: int,
+    n_queued: int,
+    queue: Queue,
+) -> int:
+    """Queue each row's partners among 64 background rows, and return the queue's length."""
+    masks, start = leaf.masks, leaf.background_start + first
+    real = -1 if leaf.n_background - first >= WORD else (1 << leaf.n_background - first) - 1
+    at = top * masks.shape[1] * masks.shape[2] + start
+    word = load(masks, at, WORD)
+    for row in range(n_rows):
+        explained = unsigned(first_row + row)
+        partners = real & bits_disjoint(word, masks[top, 0, explained])
+        if k > SLOTS:
+            for piece in range(1, (k + SLOTS - 1) // SLOTS):
+                more = load(masks, at + piece * masks.shape[2], WORD)
+                partners &= bits_disjoint(more, masks[top, piece, explained])
+        queue.partners[np.uint64(n_queued)] = partners
+        queue.origins[np.uint64(n_queued)] = start << 32 | row
+        n_queued += partners != 0
+    return n_queued
+
+
+@kernel(inline=True)
+def _drain(leaf: Leaf, top: int, k: int, first_row: int, n_queued: int, queue: Queue) -> None:
     """Take one partner from each entry in turn, which leaves no branch to mispredict."""
-    masks, gains, beta = leaf.masks, queue.gains, queue.beta
-    _, n_vectors, n_slots = gains.shape
-    head = 0
+    masks, gains, beta, n_pieces = leaf.masks, queue.gains, queue.beta, (k + SLOTS - 1) // SLOTS
+    width, head = n_pieces * SLOTS, 0
+    stride = (k + 2 if leaf.pairs else 1) * width
     while head < n_queued:
         partners, origin = queue.partners[head & _QUEUE - 1], queue.origins[head & _QUEUE - 1]
         head += 1
         rest = queue.partners[n_queued & _QUEUE - 1] = partners & partners - 1
         queue.origins[n_queued & _QUEUE - 1] = origin
         n_queued += rest != 0
-        row, partner = origin & 0xFFFFFFFF, np.uint64((origin >> 32) + lowest_bit(partners))
-        s = z = 2
-        for piece in range(n_pieces):
-            s += bit_count(masks[top, piece, partner])
-            z += bit_count(masks[top, piece, np.uint64(first_row + row)])
-        at = row * n_vectors * n_slots
-        queue.losses[row, 0] += beta[np.uint64(s), np.uint64(z - 1)]
+        row, partner = unsigned(origin), unsigned((origin >> 32) + lowest_bit(partners))
+        explained = unsigned(first_row + row)
+        s, z = 2 + bit_count(masks[top, 0, partner]), 2 + bit_count(masks[top, 0, explained])
+        if k > SLOTS:
+            for piece in range(1, n_pieces):
+                s += bit_count(masks[top, piece, partner])
+                z += bit_count(masks[top, piece, explained])
+        queue.losses[row, 0] += beta[unsigned(s), unsigned(z - 1)]
         queue.seen[row] = 1
-        _add_where(masks, top, n_pieces, partner, gains, at, beta[np.uint64(s - 1), np.uint64(z)])
+        at = row * stride
+        _add_where(masks, top, k, partner, gains, at, beta[unsigned(s - 1), unsigned(z)])
         if leaf.pairs:
             queue.losses[row, 1] += beta[s, z - 2]
-            _add_where(masks, top, n_pieces, partner, gains, at + n_slots, beta[s - 1, z - 1])
+            _add_where(masks, top, k, partner, gains, at + width, beta[s - 1, z - 1])
+            both = beta[s - 2, z]
             for piece in range(n_pieces):
                 members = np.int64(masks[top, piece, partner])
                 while members:
-                    vector = at + (2 + piece * SLOTS + lowest_bit(members)) * n_slots
-                    _add_where(masks, top, piece + 1, partner, gains, vector, beta[s - 2, z])
+                    vector = at + (2 + piece * SLOTS + lowest_bit(members)) * width
+                    _add_where(masks, top, k, partner, gains, vector, both)
                     members &= members - 1
 
 
 @kernel(inline=True)
 def _add_where(
-    masks: Array, top: int, n_pieces: int, row: int, gains: Array, start: int, amount: float
+    masks: Array, top: int, k: int, row: int, gains: Array, start: int, amount: float
 ) -> None:
     """Add to each slot that is in a row's mask."""
-    for piece in range(n_pieces):
-        so_far = load(gains, start + piece * SLOTS, SLOTS)
-        store(gains, start + piece * SLOTS, select(masks[top, piece, row], so_far + amount, so_far))
+    so_far = load(gains, start, SLOTS)
+    store(gains, start, select(masks[top, 0, row], so_far + amount, so_far))
+    if k > SLOTS:
+        for slot in range(SLOTS, k, SLOTS):
+            so_far = load(gains, start + slot, SLOTS)
+            store(
+                gains, start + slot, select(masks[top, slot // SLOTS, row], so_far + amount, so_far)
+            )
 
 
 @kernel(allocates=False)
@@ -248,38 +281,56 @@ def _hand_out(
     first_output: int,
 ) -> None:
     """Move a tile's sums from slots to features, and clear them."""
-    masks, gains, losses, found = leaf.masks, queue.gains, queue.losses, leaf.found
-    _, n_vectors, n_slots = gains.shape
-    n_pieces, n_touched = (k + SLOTS - 1) // SLOTS, 0
+    top, gains, found, n_touched = unsigned(top), queue.gains, leaf.found, 0
+    width = (k + SLOTS - 1) // SLOTS * SLOTS
+    stride = (k + 2 if leaf.pairs else 1) * width
     for row in range(n_rows):
-        queue.touched[np.uint64(n_touched)] = row
+        queue.touched[unsigned(n_touched)] = row
         n_touched += queue.seen[row]
         queue.seen[row] = 0
     for index in range(n_touched):
-        row = np.uint64(queue.touched[index])
-        explained, at = np.uint64(first_row) + row, queue.touched[index] * n_vectors * n_slots
-        _add_where(masks, top, n_pieces, explained, gains, at, -losses[row, 0])
+        row = unsigned(queue.touched[index])
+        explained = unsigned(first_row + row)
+        _add_where(leaf.masks, top, k, explained, gains, row * stride, -queue.losses[row, 0])
     for output in range(value.shape[1]):
-        v, column = value[node, output], np.uint64(first_output + output)
-        for i in range(k if v else 0):
-            feature = leaf.features[i]
-            cell = np.uint64(cell_of(feature, feature) if leaf.pairs else feature)
-            for index in range(n_touched):
-                row = np.uint64(queue.touched[index])
-                found[np.uint64(first_row) + row, cell, column] += v * gains[row, 0, i]
-            for j in range(i if leaf.pairs else 0):
-                cell = np.uint64(cell_of(feature, leaf.features[j]))
-                for index in range(n_touched):
-                    row = np.uint64(queue.touched[index])
-                    explained = np.uint64(first_row) + row
-                    has_i = masks[top, i // SLOTS, explained] >> i % SLOTS & 1
-                    has_j = masks[top, j // SLOTS, explained] >> j % SLOTS & 1
-                    mixed = has_i * gains[row, 1, j] + has_j * gains[row, 1, i]
-                    found[explained, cell, column] += v * (
-                        gains[row, 2 + i, j] - mixed + (has_i & has_j) * losses[row, 1]
-                    )
+        v, column = value[node, output], unsigned(first_output + output)
+        for index in range(n_touched if v else 0):
+            row = unsigned(queue.touched[index])
+            explained, at = unsigned(first_row + row), row * stride
+            if leaf.pairs:
+                _hand_out_pairs(leaf, top, k, explained, queue, row, v, column)
+                continue
+            for i in range(k):
+                found[explained, unsigned(leaf.features[i]), column] += v * gains[unsigned(at + i)]
     for index in range(n_touched):
-        row = queue.touched[index]
-        losses[row, 0] = losses[row, 1] = 0.0
-        for at in range(0, (k + 2 if leaf.pairs else 1) * n_slots, SLOTS):
-            store(gains, row * n_vectors * n_slots + at, filled(0.0, SLOTS))
+        row = unsigned(queue.touched[index])
+        queue.losses[row, 0] = queue.losses[row, 1] = 0.0
+        for at in range(0, stride, SLOTS):
+            store(gains, row * stride + at, filled(0.0, SLOTS))
+
+
+@kernel(inline=True)
+def _hand_out_pairs(
+    leaf: Leaf, top: int, k: int, explained: int, queue: Queue, row: int, v: float, column: int
+) -> None:
+    masks, gains, features = leaf.masks, queue.gains, leaf.features
+    width = (k + SLOTS - 1) // SLOTS * SLOTS
+    at, both_lose = row * (k + 2) * width, queue.losses[row, 1]
+    for i in range(k):
+        leaf.found[explained, unsigned(cell_of(features[i], features[i])), column] += (
+            v * gains[at + i]
+        )
+        has_i = float(masks[top, i // SLOTS, explained] >> i % SLOTS & 1)
+        if_has_j = has_i * both_lose - gains[at + width + i]
+        for slot in range(0, i, SLOTS):
+            pair = load(gains, at + (2 + i) * width + slot, SLOTS)
+            pair = pair - has_i * load(gains, at + width + slot, SLOTS)
+            store(
+                queue.line,
+                slot,
+                v * select(masks[top, slot // SLOTS, explained], pair + if_has_j, pair),
+            )
+        for j in range(i):
+            leaf.found[explained, unsigned(cell_of(features[i], features[j])), column] += (
+                queue.line[j]
+            )

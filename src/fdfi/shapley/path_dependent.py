@@ -12,7 +12,6 @@ State is kept in frames: 0 for the root, and 2 * depth + 1 and 2 * depth + 2 for
 the path's node at that depth.
 """
 
-import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ import numpy as np
 
 from fdfi.core.jit import kernel
 from fdfi.core.types import Array
-from fdfi.shapley.lanes import filled, load, select, store, unsigned
+from fdfi.shapley.lanes import aligned_zeros, filled, load, select, store, unsigned
 from fdfi.shapley.quadrature import gauss_legendre, points_needed
 from fdfi.shapley.splits import GROUP, Forest, Nodes, cell_of, left_bits
 
@@ -66,7 +65,7 @@ def path_dependent(forest: Forest, codes: Array, trees: slice, pairs: bool) -> A
     ensemble, n_rows = forest.trees, len(codes)
     size = _SMALL_GROUP if n_rows <= 2 * _SMALL_GROUP else GROUP
     n_groups, n_cells, n_outputs = -(-n_rows // size), forest.n_cells(pairs), len(ensemble.base)
-    found = _aligned((n_groups, n_outputs, n_cells, size))
+    found = aligned_zeros((n_groups, n_outputs, n_cells, size))
     rows = _Rows((True,) * size, forest.columns(codes), n_rows, pairs, found)
     walk = _new_walk(forest, trees, min(n_groups, _GROUPS_PER_WALK), size)
     _walk_trees(forest.nodes, ensemble.roots[trees], ensemble.first_output[trees], rows, walk)
@@ -89,9 +88,9 @@ def _new_walk(forest: Forest, trees: slice, n_groups: int, size: int) -> _Walk:
         slope=np.zeros((2 * depth, rule.shape[1])),
         ratio=np.zeros((4, rule.shape[1])),
         change=np.zeros((3, rule.shape[1])),
-        sums=_aligned((2 * depth, width, n_groups, n_points, size)),
+        sums=aligned_zeros((2 * depth, width, n_groups, n_points, size)),
         scale=np.zeros((2 * depth, width)),
-        credit=_aligned((n_points, size)),
+        credit=aligned_zeros((n_points, size)),
     )
 
 
@@ -99,13 +98,6 @@ def _new_walk(forest: Forest, trees: slice, n_groups: int, size: int) -> _Walk:
 def _padded_rule(n_points: int) -> Array:
     points, weights = gauss_legendre(n_points)
     return np.pad([points, weights, -1 / (1 - points)], [(0, 0), (0, -n_points % _POINTS)], "edge")
-
-
-def _aligned(shape: tuple[int, ...]) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    space = np.zeros(math.prod(shape) + 7)
-    start = -space.ctypes.data % 64 // 8
-    return space[start : start + len(space) - 7].reshape(shape)
 
 
 @kernel(allocates=False)
