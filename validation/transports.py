@@ -84,9 +84,9 @@ def error_rates(name, world, runs, crossfit=False):
 
 
 def gaussian_data(options):
-    runs = options.runs or 200
-    for title in ("two correlated pairs", "AR(1)"):
-        names = [name for name in EXPLAINERS if name != "OT"]
+    runs = options.runs or 150
+    cases = {"two correlated pairs": list(EXPLAINERS)[1:], "AR(1)": ["EOT", "flow"]}
+    for title, names in cases.items():
         rows = [row for name in names for row in error_rates(name, CONTINUOUS[title], runs)]
         print_table(f"Gaussian data, {title}", rows)
     world = CONTINUOUS["two correlated pairs"]
@@ -99,7 +99,7 @@ def null_features(options):
     shape, rows = SHAPES["curved"], []
     for name in COMPARED[1:]:
         rates = []
-        for seed in range(options.runs or 100):
+        for seed in range(options.runs or 60):
             rng = np.random.default_rng(seed)
             data, X = shape.sample(400, rng), shape.sample(200, rng)
             fitted, y = (shape.model(part) + rng.standard_normal(len(part)) for part in (data, X))

@@ -145,7 +145,7 @@ def test_folds_train_side_by_side_without_touching_global_state(parabola):
 
 
 def test_training_works_where_gradients_are_switched_off(parabola):
-    with torch.no_grad():
+    with torch.inference_mode():
         assert FlowMatchingModel(parabola).fit(60).groups
 
 

@@ -56,13 +56,14 @@ class FlowExplainer(DisentanglingExplainer):
         verbose: bool | str = False,
         **options: Unpack[SharedOptions],
     ) -> None:
-        from fdfi.models.flow_matching import HIDDEN_DIM, NUM_BLOCKS, check_training, names_in
+        from fdfi.models.flow_matching import NUM_BLOCKS, check_training, names_in
         from fdfi.models.network import check_device
 
         check_training(num_steps, verbose)
         self._num_steps, self._verbose = num_steps, verbose
         self._device = None if device is None else check_device(device)
-        self._size, self._default_device = (HIDDEN_DIM, NUM_BLOCKS), "cpu"
+        self._size: tuple[int | None, int] = (None, NUM_BLOCKS)
+        self._default_device = "cpu"
         self._given: Flow | None = None
         if flow_model is not None:
             self._adopt(flow_model)
@@ -136,7 +137,8 @@ class FlowExplainer(DisentanglingExplainer):
 
     def _options(self) -> dict[str, Any]:
         steps = "pre-trained" if self._given is not None else self._num_steps or "auto"
-        return {"num_steps": steps, "hidden_dim": self._size[0], "num_blocks": self._size[1]}
+        hidden_dim, num_blocks = self._size
+        return {"num_steps": steps, "hidden_dim": hidden_dim or "auto", "num_blocks": num_blocks}
 
     def _fit_transport(self, background: Background, rng: np.random.Generator) -> Transport:
         from fdfi.models.flow import FlowTransport

@@ -61,7 +61,7 @@ class Flow(Record):
     def fit(
         cls,
         gaussian: GaussianTransport,
-        hidden_dim: int,
+        hidden_dim: int | None,
         num_blocks: int,
         num_steps: int | None,
         device: str,
@@ -69,7 +69,8 @@ class Flow(Record):
         report: Callable[[int, float], None],
     ) -> "Flow":
         background, groups = gaussian.background, _groups(gaussian)
-        architecture = Architecture(max(map(len, groups), default=1), hidden_dim, num_blocks)
+        width = max(map(len, groups), default=1)
+        architecture = Architecture(width, hidden_dim or (32 if width <= 8 else 64), num_blocks)
         columns = tuple(map(str, background.schema.names))
         held_out = np.unique(background.groups, return_inverse=True)[1] % _HELD_OUT_GROUPS == 0
         if not groups or held_out.all():

@@ -18,7 +18,7 @@ from fdfi.models.network import Architecture, check_device
 from fdfi.transport.base import Background
 from fdfi.transport.gaussian import GaussianTransport
 
-HIDDEN_DIM, NUM_BLOCKS = 64, 2
+NUM_BLOCKS = 2
 _VERBOSITY = (False, True, "all", "final")
 
 
@@ -32,7 +32,7 @@ class FlowMatchingModel:
     Args:
         X: The rows to train on: an array, or a pandas, Polars or Arrow table.
         dim: The number of columns of ``X``, if you want it checked.
-        hidden_dim: The width of each network.
+        hidden_dim: The width of each network. By default 32, or 64 if a group has over 8 columns.
         num_blocks: The residual blocks in each network.
         device: Where to train and decode: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"auto"``.
         categorical_features: Numeric columns that hold levels, by name or position.
@@ -55,7 +55,7 @@ class FlowMatchingModel:
         self,
         X: Table,
         dim: int | None = None,
-        hidden_dim: int = HIDDEN_DIM,
+        hidden_dim: int | None = None,
         num_blocks: int = NUM_BLOCKS,
         *,
         device: Any = "cpu",
@@ -64,7 +64,7 @@ class FlowMatchingModel:
         clusters: Any = None,
         random_state: int | None = 0,
     ) -> None:
-        self.hidden_dim = check_count("hidden_dim", hidden_dim)
+        self.hidden_dim = None if hidden_dim is None else check_count("hidden_dim", hidden_dim)
         self.num_blocks = check_count("num_blocks", num_blocks)
         self.device, self._seed = check_device(device), check_seed(random_state)
         schema, codes = read_data(X, None, categorical_features)
@@ -146,7 +146,7 @@ def check_training(num_steps: int | None, verbose: bool | str) -> None:
 
 def train_flow(
     gaussian: GaussianTransport,
-    hidden_dim: int,
+    hidden_dim: int | None,
     num_blocks: int,
     num_steps: int | None,
     verbose: bool | str,

@@ -16,9 +16,9 @@ from fdfi.core.types import Array
 from fdfi.models.network import Architecture, Tensor, one_thread, time_features, torch
 
 _BATCH = 256
-_RATE, _WARM_UP = 5e-3, 10
+_WARM_UP = 10
 _CHECK_EVERY = 50
-_TRIAL_STEPS, _PATIENCE, _MOST_STEPS = 200, 250, 5000
+_TRIAL_STEPS, _PATIENCE, _MOST_STEPS = 200, 150, 5000
 _PROGRESS = 0.01
 _SETTLING_SHARE = 0.25
 _CLEAR_ZSCORE = 2.0
@@ -65,19 +65,27 @@ class Examiner:
 
     def __call__(self, weights: Tensor, networks: Array) -> tuple[Array, Array]:
         """The gain of each of these networks, and its standard error."""
-        parts = []
+        by_point = []
         with torch.no_grad():
             for position, network in enumerate(networks.tolist()):
                 layers = self._architecture.layers(weights[position, None])
                 points, mask = self._points[network, None], self._mask[network]
                 velocity = self._architecture.velocity(layers, points, self._times) * mask
-                parts.append((velocity * (2 * self._targets[network] - velocity)).sum(dim=2))
+                by_point.append((velocity * (2 * self._targets[network] - velocity)).sum(dim=2))
         sample = self._sample
-        rows = torch.cat(parts).cpu().numpy().reshape(len(parts), -1, len(sample.weights)).mean(1)
+        rows = (
+            torch.cat(by_point)
+            .cpu()
+            .numpy()
+            .reshape(len(networks), -1, len(sample.weights))
+            .mean(1)
+        )
         shares = sample.weights / sample.weights.sum()
         gains = rows @ shares
-        totals = [np.bincount(sample.units, part) for part in (rows - gains[:, None]) * shares]
-        return gains, np.linalg.norm(totals, axis=1)
+        parts = (rows - gains[:, None]) * shares
+        totals = [np.bincount(sample.units, part) for part in parts]
+        # Few clusters understate the error, and a single one hides it.
+        return gains, np.maximum(np.linalg.norm(totals, axis=1), np.linalg.norm(parts, axis=1))
 
 
 class _Optimiser:
@@ -159,13 +167,14 @@ def train(
         report: Called after each check, with the steps so far and the total gain.
     """
     settling = int(_SETTLING_SHARE * (num_steps or 0))
-    with one_thread():
+    rate = 0.32 / max(architecture.hidden_dim, 32)  # wider layers need smaller steps
+    with one_thread(), torch.inference_mode(False):
         best = torch.tensor(architecture.initial_weights(len(sample.mask), rng), device=device)
         examine = Examiner(architecture, sample.take(np.flatnonzero(held_out)), device, rng)
         optimiser, board = _Optimiser(architecture, best, rng), _Scoreboard(len(best))
         training = sample.take(np.flatnonzero(~held_out))
         for steps in row_blocks(num_steps - settling if num_steps else _MOST_STEPS, _CHECK_EVERY):
-            optimiser.run(training, np.full(steps.stop - steps.start, _RATE))
+            optimiser.run(training, np.full(steps.stop - steps.start, rate))
             live = optimiser.networks
             better = board.update(steps.stop, live, *examine(optimiser.average, live))
             best[live[better].tolist()] = optimiser.average[better.tolist()]
@@ -179,7 +188,7 @@ def train(
             settling = settling if num_steps else int(_SETTLING_SHARE * board.last_progress.max())
             optimiser = _Optimiser(architecture, best, rng)
             optimiser.keep(is_useful)
-            rates = np.linspace(_RATE / 3, 0, settling, endpoint=False)
+            rates = np.linspace(rate / 3, 0, settling, endpoint=False)
             for steps in row_blocks(settling, _CHECK_EVERY):
                 optimiser.run(sample, rates[steps])
             best[optimiser.networks.tolist()] = optimiser.weights

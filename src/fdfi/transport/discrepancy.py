@@ -51,7 +51,7 @@ def joint_discrepancy(points: Array) -> Discrepancy:
     norms = (points**2).sum(axis=1)
     distances = np.maximum(norms[:, None] + norms - 2 * points @ points.T, 0)
     kernel = np.exp(distances * np.float32(-_sharpness(np.diagonal(distances[:half, :half], 1))))
-    sides = np.repeat(np.float32([1, -1]), half) / half
+    sides = np.repeat([1 / half, -1 / half], half).astype(np.float32)
     means = kernel.mean(axis=0, dtype=float)
     squares = float(np.mean(kernel**2, dtype=float))
     within = float(kernel[:half, :half].mean(dtype=float) + kernel[half:, half:].mean(dtype=float))
@@ -97,7 +97,7 @@ def _binned(column: Column, codes: Array) -> tuple[Array, Array]:
     """Each row's bin, and the squared distances between bins."""
     bins = quantile_bins(codes)
     centres = np.array([np.bincount(bins, axis) for axis in embed(column, codes).T]).T
-    centres /= np.bincount(bins)[:, None]
+    centres = centres / np.bincount(bins)[:, None]
     return bins, ((centres[:, None] - centres) ** 2).sum(axis=2)
 
 

@@ -30,7 +30,7 @@ class EntropicTransport(GaussianTransport):
     ) -> None:
         super().__init__(background, rng, normal_scores=True)
         whitened = self.background_latents
-        self.epsilon = _median_heuristic(whitened, rng) if epsilon is None else epsilon
+        self.epsilon = median_heuristic(whitened, rng) if epsilon is None else epsilon
         self.shrinkage = s = 2 / (2 + self.epsilon)
         self.slope = s / (s**2 + 1 - s)
         self._noise = 0.0 if n_samples is None else np.sqrt(1 - s)
@@ -65,7 +65,8 @@ class EntropicTransport(GaussianTransport):
         return self.shrinkage * whitened + noise
 
 
-def _median_heuristic(whitened: Array, rng: np.random.Generator) -> float:
+def median_heuristic(whitened: Array, rng: np.random.Generator) -> float:
+    """A quarter of the median squared distance between rows, per dimension."""
     rows = whitened[rng.permutation(len(whitened))[:_ROWS_FOR_EPSILON]]
     norms = (rows**2).sum(axis=1)
     distances = (norms[:, None] + norms - 2 * rows @ rows.T)[np.triu_indices(len(rows), 1)]

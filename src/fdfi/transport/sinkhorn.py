@@ -13,6 +13,7 @@ from fdfi.core.types import Array
 from fdfi.transport.base import Background, Encoding
 from fdfi.transport.channels import is_unordered
 from fdfi.transport.dependence import quantile_bins
+from fdfi.transport.entropic import median_heuristic
 from fdfi.transport.gaussian import GaussianTransport
 from fdfi.transport.groups import Dependence
 from fdfi.transport.margins import Levels
@@ -23,7 +24,7 @@ _MOST_CELLS = 2200
 _LEAST_BINS, _MOST_BINS = 12, 32
 _MOST_VARIABLES, _MOST_WHITENED_VARIABLES = 5, 3
 _PICKS = 64
-_AUTO_EPSILON = 0.05
+_LEAST_EPSILON = 1e-4  # near the rounding error of the costs
 # In standard deviations. It puts Gower's cost, and so ε, on the scale of the squared distance.
 _TYPICAL_RANGE = 6.0
 _MARGIN_ERROR, _MOST_ITERATIONS = 0.02, 300
@@ -48,14 +49,14 @@ class Axis:
     def fit(cls, values: Array, weights: Array, bins: Array, is_nominal: bool, gower: bool) -> Self:
         mass = np.bincount(bins, weights)
         points = np.bincount(bins, weights * values) / mass
-        mass /= mass.sum()
+        mass = mass / mass.sum()
         if is_nominal:
             points = np.rint(points)
         if gower:
             weight = (_TYPICAL_RANGE / (1.0 if is_nominal else np.ptp(values) or 1.0)) ** 2
         else:
             variance = (1 - mass @ mass) / 2 if is_nominal else mass @ (points - mass @ points) ** 2
-            weight = 1 / max(variance, 1e-3)
+            weight = 1 / max(float(variance), 1e-3)
         return cls(points, mass, is_nominal, weight)
 
     def cost(self, values: Array) -> Array:
@@ -66,10 +67,11 @@ class Axis:
     def latents(self, bins: Array, rng: np.random.Generator) -> Array:
         """Standard normal values, each inside its bin's slice of the distribution."""
         inside = rng.uniform(1e-6, 1 - 1e-6, len(bins))
-        return ndtri(np.cumsum(self.mass)[bins] - inside * self.mass[bins])
+        places = np.cumsum(self.mass)[bins] - inside * self.mass[bins]
+        return ndtri(np.clip(places, 1e-12, 1 - 1e-12))
 
     def bins(self, latents: Array) -> Array:
-        return np.searchsorted(ndtri(np.cumsum(self.mass)[:-1]), latents)
+        return np.searchsorted(ndtri(np.minimum(np.cumsum(self.mass)[:-1], 1)), latents)
 
 
 class Coupling(Warp):
@@ -98,6 +100,7 @@ class Coupling(Warp):
         self._levels = _own_levels(gaussian, variables)
         coordinates = self._coordinates(whitened)
         levels = self._levels or [None] * len(variables)
+        # Thinner bins in the tails, where values lie further apart.
         quantiles = ndtr(np.sqrt(2) * ndtri(np.linspace(0, 1, _bin_count(levels) + 1)[1:-1]))
         self._axes = [
             Axis.fit(
@@ -110,7 +113,7 @@ class Coupling(Warp):
             for values, margin, channel in zip(coordinates, levels, self._channels, strict=True)
         ]
         self._shape = tuple(len(axis.mass) for axis in self._axes)
-        self._mass = reduce(np.multiply.outer, [axis.mass for axis in self._axes]).ravel()
+        self._mass: Array = reduce(np.multiply.outer, [axis.mass for axis in self._axes]).ravel()
         cost, source = self._cost(coordinates), weights / weights.sum()
         self._potential = _target_potential(source, self._mass, cost, epsilon)
         backward = self._forward(cost).T * source.astype(np.float32)
@@ -123,10 +126,11 @@ class Coupling(Warp):
 
     def encode(self, whitened: Encoding, rng: np.random.Generator) -> tuple[Array, Array]:
         coordinates = self._coordinates(whitened)
-        cells, chances = np.empty(coordinates.shape[1], np.intp), rng.random(coordinates.shape[1])
+        cells = np.empty(coordinates.shape[1], np.intp)
+        chances = rng.random((len(cells), 1))
         for rows in row_blocks(len(cells), 2**18 // len(self._mass)):
             cumulative = self._forward(self._cost(coordinates[:, rows])).cumsum(axis=1)
-            thresholds = (chances[rows, None] * cumulative[:, -1:]).astype(np.float32)
+            thresholds = (chances[rows] * cumulative[:, -1:]).astype(np.float32)
             cells[rows] = (cumulative >= thresholds).argmax(axis=1)
         bins = np.unravel_index(cells, self._shape)
         latents = [axis.latents(own, rng) for axis, own in zip(self._axes, bins, strict=True)]
@@ -206,7 +210,7 @@ class SinkhornTransport(WarpedTransport):
     A larger group is whitened first, and coupled where its latents still depend on each other.
 
     Args:
-        epsilon: ``None`` for a fortieth of the typical cost per column.
+        epsilon: ``None`` for a fortieth of the median squared distance per dimension.
         gower: Whether the cost sums squared Gower dissimilarities, or squared differences in
             standard deviations.
         n_encodings: Draws of the latents for each row.
@@ -229,7 +233,8 @@ class SinkhornTransport(WarpedTransport):
             )
         rows = rng.permutation(len(background.codes))[:_MOST_ROWS]
         whitened, weights = gaussian.whiten(background.codes[rows], rng), background.weights[rows]
-        self.epsilon = _AUTO_EPSILON if epsilon is None else epsilon
+        automatic = median_heuristic(gaussian.background_latents, rng) / 10
+        self.epsilon = automatic if epsilon is None else max(epsilon, _LEAST_EPSILON)
         couplings = [
             Coupling(gaussian, group, whitened, weights, self.epsilon, gower, rng)
             for group in dependence.most_needy(groups)
