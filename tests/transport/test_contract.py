@@ -107,7 +107,8 @@ def test_shares_split_each_latent(explainer):
     np.testing.assert_allclose(transport.shares.sum(axis=0), 0.9, atol=0.1 + 1e-9)
 
 
-def test_null_columns_score_zero_and_duplicates_share(result):
+def test_null_columns_score_zero_and_duplicates_share(explainer, mixed):
+    result = explainer(mixed)  # a gap at an extreme dose has a huge score, so this takes many rows
     assert not result["phi_X"][NULL].any()
     assert result["phi_X"][0] == pytest.approx(result["phi_X"][2])
     assert result.conf_int(alternative="greater")["reject_null"][[1, 3]].all()
