@@ -67,6 +67,11 @@ class TreeExplainer(ShapleyExplainer):
         with _pointing_to_kernel():
             if self._estimator is None:
                 raise UnsupportedModel(f"A {type(model).__name__} shows no trees.")
+            if isinstance(getattr(self._estimator, "classes_", None), list):
+                raise UnsupportedModel(
+                    "It classifies several targets at once; explain a function that returns "
+                    "the probabilities of one."
+                )
             if data is None:
                 self._base = mean_by_cover(preview_trees(self._estimator))
                 return
