@@ -20,12 +20,14 @@ CASES = {
     "2 classes, XGBoost": ("binary", "xgboost", 100, None),
     "numbers, deep forest": ("numbers", "forest", 100, None),
     "2 classes, forest in a Pipeline": ("binary", "scaled forest", 100, None),
+    "2 classes, one-hot and forest": ("levels", "encoded forest", 100, None),
     "2 classes, forest, 1,000 rows": ("binary", "forest", 1000, None),
     "numbers, boosting, 1,000 rows": ("numbers", "boosting", 1000, None),
 }
 JOBS = ("factuals", "alternatives", "conjunctions")
 #: Conjunctions are timed on these cases only: the peer needs minutes for the others.
 _CONJOINED = tuple(CASES)[:7]
+_LEVELS = [0, 1, 2, 3, 4]
 
 
 def problem(data, kind, n_rows):
@@ -47,6 +49,8 @@ def problem(data, kind, n_rows):
         x, y = datasets.make_classification(
             13_000, 15, n_informative=8, n_classes=n_classes, random_state=0
         )
+    if data == "levels":
+        x[:, _LEVELS] = np.digitize(x[:, _LEVELS], [-2, -1, 0, 1])
     order = np.random.default_rng(0).permutation(len(x))
     x, y = x[order], y[order]
     mode = "regression" if data in ("diabetes", "numbers") else "classification"
@@ -56,7 +60,7 @@ def problem(data, kind, n_rows):
 
 
 def _model(kind, is_regression):
-    from sklearn import ensemble, linear_model, pipeline, preprocessing
+    from sklearn import compose, ensemble, linear_model, pipeline, preprocessing
 
     if kind == "xgboost":
         import xgboost
@@ -64,6 +68,10 @@ def _model(kind, is_regression):
         return xgboost.XGBClassifier(n_estimators=100, max_depth=4)
     if kind == "scaled forest":
         return pipeline.make_pipeline(preprocessing.StandardScaler(), _model("forest", False))
+    if kind == "encoded forest":
+        encoder = (preprocessing.OneHotEncoder(), _LEVELS)
+        steps = compose.make_column_transformer(encoder, remainder="passthrough")
+        return pipeline.make_pipeline(steps, _model("forest", False))
     if kind == "boosting":
         return ensemble.HistGradientBoostingRegressor(random_state=0)
     if kind == "forest":
@@ -85,9 +93,10 @@ def time_case(name, jobs, use_peer):
     warnings.simplefilter("ignore")
     data, kind, n_rows, threshold = CASES[name]
     model, x_cal, y_cal, rows, mode = problem(data, kind, n_rows)
+    levels = _LEVELS if data == "levels" else None
 
     def work(job, rows):
-        explainer = CalibratedExplainer(model, x_cal, y_cal, mode=mode)
+        explainer = CalibratedExplainer(model, x_cal, y_cal, mode=mode, categorical_features=levels)
         if job == "factuals":
             return explainer.explain_factual(rows, threshold=threshold)
         found = explainer.explore_alternatives(rows, threshold=threshold)

@@ -192,3 +192,26 @@ def test_mode_is_inferred():
     )
     named = CalibratedExplainer(first_column, x, np.where(y, "yes", "no"))
     assert named.predict([[0.9, 0.0], [0.1, 0.0]]).tolist() == ["yes", "no"]
+
+
+@pytest.mark.parametrize("percentiles", [(49, 51), (50, np.inf), (-np.inf, 50)])
+def test_an_interval_around_the_median_holds_the_prediction(percentiles):
+    rng = np.random.default_rng(0)
+    explainer = CalibratedExplainer(true_mean, *noisy_rows(rng, 300))
+    x, _ = noisy_rows(rng, 500)
+    value, (low, high) = explainer.predict(x, True, low_high_percentiles=percentiles)
+    assert ((low <= value) & (value <= high)).all()
+    np.testing.assert_array_equal(value, explainer.predict(x))
+
+
+def test_rows_may_mix_single_thresholds_and_open_or_closed_intervals(diabetes):
+    explainer, x = diabetes.explainer, diabetes.x[:4]
+    found = explainer.explore_alternatives(x, [(100, 200), 150, (-np.inf, 120), (150, np.inf)])
+    for row, threshold in enumerate([(100, 200), 150, 120, (150, np.inf)]):
+        alone = explainer.explore_alternatives(x[row : row + 1], threshold)[0]
+        assert found[row].rules == alone.rules
+    assert found[3].quantity == "probability that y > 150"
+    above, below = (
+        explainer.predict_proba(diabetes.x, threshold=t)[:, 1] for t in [(150, np.inf), 150]
+    )
+    assert np.abs(above + below - 1).mean() < 0.1

@@ -164,3 +164,17 @@ def test_nothing_may_change(loans):
     assert found.to_frame().empty and len(found) == 2
     assert found[1].base_prediction == loans.alternatives[1].base_prediction
     assert "No ensured alternative" in found.to_narrative()
+
+
+def test_constraints_take_any_collection_and_any_missing_value(loans):
+    def explore(ages, housing, jobs):
+        levels = {"housing": housing, "job": jobs}
+        return loans.explainer.explore_alternatives(
+            loans.x[:5], ranges={"age": ages}, allowed_levels=levels
+        ).to_dict()
+
+    expected = explore([20, 40], ["own", "rent"], ["nurse", None])
+    assert "job is missing" in str(expected["explanations"])
+    assert explore(np.array([20, 40]), {"rent", "own"}, iter(["nurse", np.nan])) == expected
+    other = explore((20, 40), {"own": 1, "rent": 2}.keys(), ["nurse", pd.NA])
+    assert other["explanations"] == expected["explanations"]

@@ -213,3 +213,20 @@ def test_plausibility_of_a_very_wide_table():
     explainer = CalibratedExplainer(lambda x: x[:, 0] + x[:, -1], x[20:], x[20:, 1])
     p_values = [each[-1].plausibility for each in explainer.explore_alternatives(x[:20])]
     assert p_values[0] < 0.05 < np.median(p_values)
+
+
+def test_a_rule_whose_every_value_flips_to_some_rival_is_counter():
+    def model(x):
+        shares = np.array(
+            [[0.4, 0.6, 0, 0], [0.4, 0, 0.6, 0], [0.4, 0, 0, 0.6], [0.7, 0.1, 0.1, 0.1]]
+        )
+        return shares[x[:, 0].astype(int)]
+
+    x = np.repeat(np.arange(4.0), 200)[:, None]
+    y = np.concatenate(
+        [np.repeat(range(4), (200 * p).round().astype(int)) for p in model(x[::200])]
+    )
+    explainer = CalibratedExplainer(model, x, y)
+    (rule,) = explainer.explore_alternatives([[3.0]], cut_points={0: [2.5]})[0]
+    assert rule.conditions[0].values == (0, 1, 2) and rule.verdict == "counter"
+    assert explainer.predict([[rule.changes["X0"]]])[0] == rule.predicted_class == 3

@@ -123,7 +123,7 @@ def test_narratives_report_what_exists(cancer):
             bool(each.counter_explanations()),
         )
         assert ("No ensured alternative exists" in text) != has_ensured
-        assert ("None of" in text) != has_counter
+        assert ("would change the prediction:" not in text) != has_counter
         seen.add((has_ensured, has_counter))
     assert len(seen) == 4
 
@@ -134,3 +134,29 @@ def test_report_pages(loans, diabetes):
     assert page.sections[1].table["verdict"][0] == "counter" and page.sections[1].figure
     factual = diabetes.explainer.explain_factual(diabetes.x)[0]
     assert factual._page().sections[0].table["rule"][0] == factual.rank()[0].text
+
+
+def test_wording_for_one_row_no_rules_and_searched_values(cancer):
+    singles = next(each for each in cancer.alternatives if not each.counter_explanations())
+    assert "were not searched" in singles.to_narrative() and "()" not in singles.to_narrative()
+    assert "There is no alternative that would change" in singles[:0].to_narrative()
+    assert "The one alternative would not change" in singles[:1].to_narrative()
+    searched = singles.add_counterfactuals()
+    assert "Some alternative would change the prediction." in searched._page().findings
+    (rule,) = searched.counter_explanations()
+    assert f") at {rule.features[0]} = " in searched.to_narrative()
+
+
+def test_only_saved_files_hold_the_calibration_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"dose": rng.random(101), "account": 7_654_000 + np.arange(101)})
+    explainer = CalibratedExplainer(lambda x: x["dose"], x[1:], x["dose"][1:] > rng.random(100))
+    found = explainer.explore_alternatives(x[:1], immutable="account").add_conjunctions()
+    found.report(tmp_path / "report.html")
+    for text in (found.to_json(), (tmp_path / "report.html").read_text(encoding="utf-8")):
+        assert "dose" in text
+        assert not any(str(account) in text for account in x["account"][1:])
+        assert sum(f"{dose:.9f}"[:8] in text for dose in x["dose"][1:]) < 10
+    found.save(tmp_path / "result.fdfi")
+    saved = load_record(tmp_path / "result.fdfi", RECORDS)
+    np.testing.assert_array_equal(saved.context.reference.codes, x[1:])

@@ -1,4 +1,5 @@
 import datetime
+import pickle
 import re
 
 import numpy as np
@@ -10,10 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
 from sklearn import ensemble, linear_model, tree
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fdfi import CalibratedExplainer
 from fdfi.alternatives import evaluation, inquiry
 from fdfi.alternatives.cuts import find_cuts
+from fdfi.alternatives.forest_scores import ForestScores
 from validation.alternatives import check_examples, noisy_rows, true_mean
 
 
@@ -350,3 +356,22 @@ def test_forests_with_gaps_other_column_orders_and_own_methods():
         shift = np.median(y[200:] - model.predict(x[200:]))
         np.testing.assert_allclose(explainer.predict(rows), model.predict(rows) + shift)
         assert check_examples(explainer, rows, explainer.explore_alternatives(rows)) > 50
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_forests_behind_scaling_steps_are_read_in_place(loan_table, dtype):
+    x, y = loan_table[0].astype({"income": dtype}), loan_table[1]
+    steps = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["income", "age"]),
+        ("passthrough", ["phone"]),
+    )
+    model = make_pipeline(steps, ensemble.RandomForestClassifier(8, random_state=0))
+    model.fit(x[:600], y[:600])
+    direct = CalibratedExplainer(model, x[600:900], y[600:900])
+    assert isinstance(direct._predictor.scorer.form, ForestScores)
+    called = CalibratedExplainer(lambda table: model.predict_proba(table), x[600:900], y[600:900])
+    found = [each.explore_alternatives(x[900:930]).add_conjunctions() for each in (direct, called)]
+    assert len(found[0].table) > 100
+    pd.testing.assert_frame_equal(*(each.to_frame() for each in found), check_exact=True)
+    copied = pickle.loads(pickle.dumps(direct))
+    np.testing.assert_array_equal(copied.predict_proba(x), called.predict_proba(x))

@@ -1,7 +1,7 @@
 """What an alternative is allowed to change."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,6 +71,19 @@ def by_position(schema: Schema, given: Any, argument: str) -> dict[int, Any]:
     return dict(zip(find_columns(schema.names, given, argument), given.values(), strict=True))
 
 
+def as_plain(given: Any) -> Any:
+    """A copy of a constraint in which arrays, sets and other collections are lists."""
+    if isinstance(given, Mapping):
+        return {key: as_plain(value) for key, value in given.items()}
+    if isinstance(given, np.ndarray | np.generic) and given.dtype.kind not in "mM":
+        return given.tolist()
+    if isinstance(given, str | tuple) or not isinstance(given, Iterable):
+        return given
+    return [
+        as_plain(item) for item in (sorted(given, key=str) if isinstance(given, Set) else given)
+    ]
+
+
 def number_code(column: Column, value: Any, argument: str) -> float:
     """The code of a number or a date that the user gave for a numeric column."""
     try:
@@ -137,7 +150,9 @@ def _with_levels(limit: Limit, column: Column, labels: Mapping[Any, str], allowe
 
     def codes_of(levels: Any) -> frozenset[int | None]:
         is_one = isinstance(levels, str) or not isinstance(levels, Iterable)
-        wanted = [levels] if is_one else list(levels)
+        wanted = [
+            None if _is_missing(level) else level for level in ([levels] if is_one else levels)
+        ]
         for level in wanted:
             if level is not None:
                 _check_level(column, level, known, "allowed_levels")
@@ -147,6 +162,12 @@ def _with_levels(limit: Limit, column: Column, labels: Mapping[Any, str], allowe
         return replace(limit, targets=codes_of(allowed))
     moves = [(codes_of([origin]), codes_of(targets)) for origin, targets in allowed.items()]
     return replace(limit, transitions={o: targets for origins, targets in moves for o in origins})
+
+
+def _is_missing(level: Any) -> bool:
+    import pandas as pd
+
+    return pd.isna(level) is True
 
 
 def _known_levels(column: Column) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from fdfi.alternatives.changes import ChangedRows
 from fdfi.core.checks import check_vector
 from fdfi.core.jit import kernel
+from fdfi.core.parallel import blas_threads_for
 from fdfi.core.table import Schema
 from fdfi.core.types import Array
 
@@ -79,7 +80,8 @@ def fit_difficulty(
     # Errors most often grow with the prediction, so its terms are shrunk least.
     emphasis = np.append(np.ones(len(schema)), 3.0)
     design = np.hstack([standard * emphasis, np.abs(standard) * emphasis, missing, indicators])
-    effects = _ridge(design, np.log(errors + 0.1 * errors.mean()))
+    with blas_threads_for(min(design.shape)):
+        effects = _ridge(design, np.log(errors + 0.1 * errors.mean()))
     slope, bend, gap = effects[: 3 * len(centre)].reshape(3, -1)
     level_effects = np.zeros(level_start[-1])
     level_effects[kept_levels] = effects[3 * len(centre) :]

@@ -178,6 +178,8 @@ def _summarise(
                 mismatch == least_mismatch and distance < least_distance
             ):
                 best, least_mismatch, least_distance = point, mismatch, distance
+        if least_mismatch >= 4:  # every point leaves the class, for rivals that split the mean
+            label = _label(triples, best, cutoff)
         for end in range(3):
             numbers[rule, end] = _mean(triples, end, start, stop, followed)
             numbers[rule, 3 + end] = triples[end, best, followed]

@@ -1,6 +1,5 @@
 """The public face of calibrated explanations."""
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from fdfi.alternatives import fitting
 from fdfi.alternatives.classification import ClassCalibration, class_positions
-from fdfi.alternatives.constraints import Limit, read_limits
+from fdfi.alternatives.constraints import Limit, as_plain, read_limits
 from fdfi.alternatives.explanations import Explanations
 from fdfi.alternatives.features import (
     MoveMaker,
@@ -260,8 +259,8 @@ class CalibratedExplainer:
         frozen = self._ignored + self._positions(features_to_ignore, "features_to_ignore")
         frozen += self._positions(immutable, "immutable")
         given = {"directions": directions, "ranges": ranges, "allowed_levels": allowed_levels}
-        schema = query.scorer.model.schema
-        limits = read_limits(schema, self._level_labels, frozen, directions, ranges, allowed_levels)
+        given = as_plain(given)
+        limits = read_limits(query.scorer.model.schema, self._level_labels, frozen, **given)
         given["cut_points"] = cut_points
         return self._explain(x, query, limits, False, low_high_percentiles, given)
 
@@ -344,7 +343,7 @@ class CalibratedExplainer:
             name for name, limit in zip(schema.names, limits, strict=True) if limit.frozen
         ]:
             settings["left_unchanged"] = frozen
-        settings |= {name: copy.deepcopy(dict(value)) for name, value in given.items() if value}
+        settings |= {name: as_plain(value) for name, value in given.items() if value}
         context = self._context(query, is_factual, moves.conditions, settings)
         return Explanations(context, cases, rules, inquiry)
 

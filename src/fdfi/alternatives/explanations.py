@@ -171,7 +171,11 @@ class Explanation(RuleSet):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanations(RuleSet):
-    """An `Explanation` for each row. Filters and rankings apply to every one of them."""
+    """An `Explanation` for each row. Filters and rankings apply to every one of them.
+
+    `save` writes the features of the explained rows and of the calibration rows. JSON and HTML
+    reports hold no calibration rows.
+    """
 
     def __len__(self) -> int:
         return len(self.cases.labels)

@@ -106,9 +106,9 @@ def _counters(explanation: "Explanation") -> list[str]:
     if len(counters):
         lines = [f"{len(counters):,} of {total} would change the prediction:"]
         return lines + [_describe(explanation, rule) for rule in _best(counters, _RULES_NAMED)]
-    lines = [f"None of {total} would change the prediction."]
+    lines = [_none_would(explanation, "change the prediction")]
     if not explanation.context.conditions.searched.any():
-        lines[0] += " add_counterfactuals() searches for several changes that would."
+        lines[0] += " Changes to several features at once were not searched."
     if len(weaker := explanation.semi_explanations()):
         lines += ["This comes closest:", _describe(explanation, weaker.rank("feature_weight")[0])]
     return lines
@@ -123,8 +123,16 @@ def _extremes(explanation: "Explanation") -> list[str]:
             lines.append(f"{len(rules):,} of {total} would {verb} it:")
             lines += [_describe(explanation, rule) for rule in _best(rules, 2)]
         else:
-            lines.append(f"None of {total} would {verb} it.")
+            lines.append(_none_would(explanation, f"{verb} it"))
     return lines
+
+
+def _none_would(explanation: "Explanation", effect: str) -> str:
+    if len(explanation) > 1:
+        return f"None of {len(explanation):,} alternatives would {effect}."
+    if len(explanation):
+        return f"The one alternative would not {effect}."
+    return f"There is no alternative that would {effect}."
 
 
 def _ensured(explanation: "Explanation") -> list[str]:
@@ -157,6 +165,8 @@ def _describe(explanation: "Explanation", rule: Rule) -> str:
     is_average = any(len(condition.values) > 1 for condition in rule.conditions)
     verb = "average" if is_average else "be"
     line = f"- If {rule.text} (now {_own_values(explanation, rule)}), it would {verb} {triple}"
+    if not is_average and any(condition.lower != condition.upper for condition in rule.conditions):
+        line += f" at {rule._readout.change_texts[rule._index]}"  # and perhaps nowhere else
     if context.task == "multiclass" and rule.verdict == "counter":
         name = _class_name(context, context.classes.index(rule.predicted_class))
         line += f", and the class would be {name}"

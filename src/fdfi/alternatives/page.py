@@ -52,11 +52,8 @@ def _findings(explanations: "Explanations") -> list[str]:
             del kinds["would change the prediction"]
         for words, chosen in kinds.items():
             count = len(np.unique(table.owner[chosen]))
-            findings.append(
-                f"For {count:,} of {rows}, some alternative {words}."
-                if count
-                else f"No alternative {words}."
-            )
+            some = f"For {count:,} of {rows}, some" if len(explanations) > 1 else "Some"
+            findings.append(f"{some if count else 'No'} alternative {words}.")
         if not context.widths_vary:
             findings.append(EQUAL_WIDTHS)
     findings.append("Rules describe the model. They do not show that a change causes an outcome.")

@@ -100,8 +100,9 @@ class Predictor:
             return Query(task, scorer, fitted, None, *rows)
         if threshold is not None:
             bounds = read_threshold(threshold, len(codes))
-            is_conformal = self.threshold_score == "conformal" or bool(bounds[0, 0] > -np.inf)
-            event = EventCalibration(fitted.groups, bounds, is_conformal, self.interval_summary)
+            event = EventCalibration(
+                fitted.groups, bounds, self.threshold_score, self.interval_summary
+            )
             return Query("threshold", scorer, event, fitted.difficulty, *rows)
         percentiles = read_percentiles(percentiles)
         fitted.check_enough(percentiles, groups, self.grouping.labels if self.grouping else ())
@@ -117,9 +118,8 @@ class Predictor:
         if query.bounds is not None:
             is_shared = (query.bounds == query.bounds[0]).all()
             found["event"] = event_text(*query.bounds[0]) if is_shared else "one for each row"
-            found["threshold_score"] = (
-                "conformal" if query.calibration.uses_difficulty else "prediction"
-            )
+            has_single = np.isinf(query.bounds[:, 0]).any()
+            found["threshold_score"] = self.threshold_score if has_single else "conformal"
         if query.calibration.uses_difficulty:
             kinds = {FittedDifficulty: "auto", GivenDifficulty: "given", type(None): None}
             found["difficulty_estimator"] = kinds[type(query.difficulty)]

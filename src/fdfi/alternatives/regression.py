@@ -42,10 +42,15 @@ class Residuals:
 
 @dataclass(frozen=True)
 class IntervalCalibration:
-    """Per group, and NaN for an unknown one: prediction, low and high as offset + factor * σ."""
+    """Per group, and NaN for an unknown one: prediction, low and high as offset + factor * σ.
+
+    Attributes:
+        holds_median: Whether the percentiles lie on either side of the median.
+    """
 
     offsets: Array
     factors: Array
+    holds_median: bool
     uses_difficulty: ClassVar[bool] = True
 
     def calibrate(
@@ -57,6 +62,9 @@ class IntervalCalibration:
         np.multiply(self.factors[:, chosen], 1.0 if difficulty is None else difficulty, out=triples)
         triples += self.offsets[:, chosen]
         triples += output
+        if self.holds_median:  # the prediction is not scaled by σ, so a narrow interval can miss it
+            np.minimum(triples[1], triples[0], out=triples[1])
+            np.maximum(triples[2], triples[0], out=triples[2])
         return triples[:, :, None]
 
 
@@ -84,7 +92,7 @@ class RegressionCalibration:
             if isinstance(self.difficulty, FittedDifficulty):
                 # A feature that the model ignores may change the width, but not the prediction.
                 offsets[0, index], factors[0, index] = np.median(group.target - group.output), 0
-        return IntervalCalibration(offsets, factors)
+        return IntervalCalibration(offsets, factors, percentiles[0] <= 50 <= percentiles[1])
 
     def check_enough(
         self, percentiles: tuple[float, float], groups: Array | None, labels: tuple[Any, ...]

@@ -39,7 +39,7 @@ class RuleSet(Result):
         """A copy with rules on several features at once, in place of any earlier ones.
 
         Each single rule is joined to each of the row's strongest rules. Alternatives of a class or
-        an event also get the result of `add_counterfactuals`.
+        an event also get the smallest set of changes found to flip it, as in `add_counterfactuals`.
 
         Args:
             n_top_features: How many of the strongest rules are extended at each size.

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from fdfi.alternatives.changes import ChangedRows, unchanged
+from fdfi.alternatives.forest_scores import ForestScores
 from fdfi.alternatives.linear_scores import LinearScores
-from fdfi.alternatives.tree_scores import ForestScores, TreeScores
+from fdfi.alternatives.tree_scores import TreeScores
 from fdfi.core.model import Model, adapt_and_predict, estimator_behind
 from fdfi.core.table import Schema
 from fdfi.core.types import Array
 from fdfi.trees import from_sklearn, linear
 from fdfi.trees.classes import check_not_overridden, known_class
 from fdfi.trees.ensemble import UnsupportedModel, apply_link
+from fdfi.trees.inputs import trace_inputs
 from fdfi.trees.read import read_linear, read_trees
 from fdfi.trees.steps import split_pipeline
 
 _CHECKED_ROWS, _CHECKED_TREES = 32, 3
+_FORESTS = ("ForestRegressor", "ForestClassifier")
 Form = ForestScores | TreeScores | LinearScores
 
 
@@ -57,36 +60,42 @@ class Scorer:
 def make_scorer(model: Any, schema: Schema, codes: Array) -> tuple[Scorer, Array]:
     """A scorer, and its output on ``codes``."""
     estimator = estimator_behind(model)
-    kind = _form_kind(estimator)
-    if kind is None:
+    if _form_kind(estimator) is None:
         adapted, output = adapt_and_predict(model, schema, codes)
         return Scorer(adapted), output
-    if kind == "forest" and (scorer := _forest_scorer(estimator, schema, codes)):
-        return scorer, scorer(unchanged(codes))
-    checked = _rows_to_check(codes)
-    adapted, expected = adapt_and_predict(model, schema, codes[checked])
-    scorer = Scorer(adapted, _read_form(adapted, codes))
-    output = scorer(unchanged(codes))
-    if scorer.form is None or _agree(output[checked], expected):
-        return scorer, output
-    return Scorer(adapted), adapted.predict(codes)
+    checked, sample = _rows_to_check(codes), _with_few_trees(estimator)
+    adapted, expected = adapt_and_predict(
+        model if sample is None else sample, schema, codes[checked]
+    )
+    if sample is None:
+        scorer = Scorer(adapted, _read_form(adapted, codes))
+        output = scorer(unchanged(codes))
+        if scorer.form is None or _agree(output[checked], expected):
+            return scorer, output
+        return Scorer(adapted), adapted.predict(codes)
+    # `read_trees` makes its own check, so only a forest that is read in place needs one.
+    trial = _read_in_place(adapted, codes)
+    agrees = trial is None or _agree(Scorer(adapted, trial)(unchanged(codes[checked])), expected)
+    method = getattr(estimator, "predict_proba", estimator.predict)
+    adapted = replace(adapted, function=method, estimator=estimator)
+    scorer = Scorer(adapted, _read_form(adapted, codes) if agrees else None)
+    return scorer, scorer(unchanged(codes))
 
 
-def _forest_scorer(forest: Any, schema: Schema, codes: Array) -> Scorer | None:
-    """Check the reading of a forest on its first trees: calling all is a third of a small job."""
-    if not hasattr(forest, "estimators_"):
+def _with_few_trees(estimator: Any) -> Any:
+    """A fitted forest, or its Pipeline, cut short: calling all trees is a third of a small job."""
+    if known_class(estimator, "sklearn", ("Pipeline",)):
+        *steps, (name, final) = estimator.steps
+        if (few := _with_few_trees(final)) is None:
+            return None
+        changes = {"steps": [*steps, (name, few)]}
+    elif known_class(estimator, "sklearn", _FORESTS) and hasattr(estimator, "estimators_"):
+        changes = {"estimators_": estimator.estimators_[:_CHECKED_TREES], "n_jobs": 1}
+    else:
         return None
-    sample = copy.copy(forest)
-    sample.estimators_, sample.n_jobs = forest.estimators_[:_CHECKED_TREES], 1
-    checked = codes[_rows_to_check(codes)]
-    trial, expected = adapt_and_predict(sample, schema, checked)
-    if not _is_read_in_place(trial):
-        return None
-    if not _agree(Scorer(trial, _read_form(trial, codes))(unchanged(checked)), expected):
-        return None
-    method = forest.predict_proba if hasattr(forest, "predict_proba") else forest.predict
-    model = replace(trial, function=method, estimator=forest)
-    return Scorer(model, _read_form(model, codes))
+    sample = copy.copy(estimator)
+    vars(sample).update(changes)
+    return sample
 
 
 def _rows_to_check(codes: Array) -> Array:
@@ -107,27 +116,28 @@ def _form_kind(estimator: Any) -> str | None:
         return None
     if known_class(final, "sklearn", linear.CLASSES):
         return "linear"
-    if known_class(estimator, "sklearn", ("ForestRegressor", "ForestClassifier")):
-        return "forest"
     return "trees" if known_class(final, "sklearn", from_sklearn.CLASSES) else None
 
 
 def _read_form(model: Model, codes: Array) -> Form | None:
-    kind = _form_kind(model.estimator)
     try:
-        if kind == "linear":
+        if _form_kind(model.estimator) == "linear":
             return LinearScores.of(read_linear(model, codes))
-        if kind == "forest" and _is_read_in_place(model):
-            check_not_overridden(model.estimator, "sklearn")
-            return ForestScores(model.estimator, model.classes is not None and model.n_outputs == 1)
+        if (forest := _read_in_place(model, codes)) is not None:
+            return forest
         trees = read_trees(model, codes)
     except UnsupportedModel:
         return None
     return None if trees.zero_is_missing.any() else TreeScores(trees)
 
 
-def _is_read_in_place(model: Model) -> bool:
-    """Whether a forest has one target, and takes the codes as they are."""
-    schema, order = model.input_schema()
-    is_number = (column.kind in ("continuous", "integer") for column in schema.columns)
-    return model.estimator.n_outputs_ == 1 and all(is_number) and order == sorted(order)
+def _read_in_place(model: Model, codes: Array) -> ForestScores | None:
+    steps, forest = split_pipeline(model.estimator)
+    if not known_class(forest, "sklearn", _FORESTS):
+        return None
+    try:
+        check_not_overridden(forest, "sklearn")
+        inputs = trace_inputs(model, steps, codes)
+    except UnsupportedModel:
+        return None
+    return ForestScores(forest, inputs) if ForestScores.can_read(forest, inputs) else None

@@ -26,8 +26,12 @@ class EventCalibration:
 
     groups: tuple[Residuals, ...]
     bounds: Array
-    uses_difficulty: bool
+    score: str
     summary: str
+
+    @cached_property
+    def uses_difficulty(self) -> bool:
+        return self.score == "conformal" or bool(np.isfinite(self.bounds[:, 0]).any())
 
     def calibrate(
         self, output: Array, difficulty: Array | None, groups: Array | None, rows: Array
@@ -74,7 +78,7 @@ class EventCalibration:
     ) -> Array:
         group = self.groups[index]
         happened = (group.target > lower) & (group.target <= upper)
-        if not self.uses_difficulty:
+        if self.score == "prediction" and lower == -np.inf:
             order, scores = self._output_orders[index], -output
         else:
             errors = self._first_halves[index]
@@ -93,12 +97,12 @@ class EventCalibration:
 
 def read_threshold(threshold: Any, n_rows: int) -> Array:
     """Each row's event as (lower, upper), with a lower bound of -inf for a single threshold."""
+    if isinstance(threshold, list) and any(isinstance(each, tuple) for each in threshold):
+        threshold = [each if np.ndim(each) else (-np.inf, each) for each in threshold]
     try:
         given = np.asarray(threshold, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"threshold must hold numbers, or pairs of numbers: {error}") from error
-    if not np.isfinite(given).all():
-        raise ValueError("threshold must be finite; for an open interval, give one number.")
     bounds = np.full((n_rows, 2), -np.inf)
     if given.shape == (n_rows, 2) or (isinstance(threshold, tuple) and given.shape == (2,)):
         bounds[:] = given
@@ -109,6 +113,8 @@ def read_threshold(threshold: Any, n_rows: int) -> Array:
             "threshold must be a number, a tuple (low, high), or a list with one of those for "
             f"each of the {n_rows} rows; its shape is {given.shape}."
         )
+    if np.isnan(bounds).any() or np.isinf(bounds).all(axis=1).any():
+        raise ValueError("threshold must be finite, except at one end of an interval.")
     if (empty := bounds[:, 0] >= bounds[:, 1]).any():
         low, high = bounds[empty.argmax()]
         raise ValueError(f"A threshold interval must rise; got ({low:g}, {high:g}).")

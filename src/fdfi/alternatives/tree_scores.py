@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,63 +42,25 @@ class TreeScores:
         nodes = (trees.feature, trees.left, trees.right, *splits, answers)
         tasks = [
             [Grove(trees.roots[block], trees.first_output[block], nodes, trees.value)]
-            for block in _share_out(n_trees, changed)
+            for block in share_out(n_trees, changed)
         ]
-        return _total(tasks, changed, self._largest * n_trees, len(trees.base)) + trees.base
+        return total(tasks, changed, self._largest * n_trees, len(trees.base)) + trees.base
 
     @cached_property
     def _largest(self) -> float:
-        return _largest([self.trees.value])
+        return largest([self.trees.value])
 
 
-class ForestScores:
-    """A scikit-learn forest on plain numbers, read in place.
-
-    Copying a deep forest into the array form would take longer than explaining a hundred rows.
-    """
-
-    link: Link = "identity"
-
-    def __init__(self, forest: Any, is_binary: bool) -> None:
-        self._source = (forest, is_binary)
-        trees = [estimator.tree_ for estimator in forest.estimators_]
-        first, no_levels = (
-            np.zeros(1, np.int32),
-            np.full(max(t.node_count for t in trees), -1, "i1"),
-        )
-        answers = np.array([False, True])
-        self._groves = []
-        for tree in trees:
-            splits = (tree.threshold, tree.missing_go_to_left, no_levels, answers)
-            nodes = (tree.feature, tree.children_left, tree.children_right, *splits)
-            self._groves.append(Grove(first, first, nodes, tree.value[:, 0, int(is_binary) :]))
-        self._largest = (
-            1.0 if hasattr(forest, "classes_") else _largest([g.leaves for g in self._groves])
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ForestScores, self._source
-
-    def __call__(self, changed: ChangedRows) -> Array:
-        with np.errstate(over="ignore"):  # scikit-learn's trees compare in single precision
-            codes, values = (a.astype(np.float32) for a in (changed.codes, changed.values))
-        groves = self._groves
-        tasks = [groves[block] for block in _share_out(len(groves), changed)]
-        changed = changed._replace(codes=codes.astype(float), values=values.astype(float))
-        width = groves[0].leaves.shape[1]
-        return _total(tasks, changed, self._largest * len(groves), width) / len(groves)
-
-
-def _largest(arrays: list[Array]) -> float:
+def largest(arrays: list[Array]) -> float:
     return max(1e-280, *(max(array.max(), -array.min()) for array in arrays))
 
 
-def _share_out(n_trees: int, changed: ChangedRows) -> list[slice]:
+def share_out(n_trees: int, changed: ChangedRows) -> list[slice]:
     workers = worker_count(None) if len(changed.rows) * n_trees > _THREADED_WORK else 1
     return row_blocks(n_trees, -(-n_trees // workers))
 
 
-def _total(tasks: list[list[Grove]], changed: ChangedRows, bound: float, n_outputs: int) -> Array:
+def total(tasks: list[list[Grove]], changed: ChangedRows, bound: float, n_outputs: int) -> Array:
     """The sum of each point's leaves, taken in whole numbers so that order does not matter."""
     index, scale = _index_changes(*changed), 2.0 ** (61 - np.ceil(np.log2(bound)))
     distinct, places = index[:2]
@@ -164,6 +126,11 @@ def _add_leaves(
     own_node, node_of = np.empty(len(distinct), np.uint32), np.empty(n_points + 1, np.uint32)
     walking, strays = np.empty(n_points + 1, np.uint32), np.empty(n_points + 1, np.uint32)
     last_left, going_on = np.full(n_points, -1, np.int32), np.empty(n_points, np.bool_)
+    if len(roots) == 1 and len(feature) < 4 * n_points:
+        # One sweep brings a deep tree into the cache far sooner than scattered reads do.
+        # Writing to scratch space keeps the compiler from dropping it.
+        for node in range(len(feature)):
+            going_on[0] ^= feature[node] > leaves[node, 0]
     for tree in range(len(roots)):
         for place in range(len(distinct)):
             own_node[place], walking[place] = roots[tree], place
@@ -176,15 +143,19 @@ def _add_leaves(
                 split = (threshold[node], missing_left[node], level_start[node])
                 goes_left = answers[_answer(codes[distinct[place], column], *split)]
                 onward = _choose(goes_left, left[node], right[node])
+                own_node[place] = onward
+                if not len(changers):
+                    continue
+                elsewhere = left[node] + right[node] - onward
                 cell = np.uint32(place * codes.shape[1] + column)
-                for entry in range(starts[cell], starts[cell + 1]):
+                for entry in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
                     point = changers[entry]
                     turns = answers[_answer(new_values[entry], *split)] != goes_left
                     turns &= last_left[point] != tree
-                    strays[n_strays], node_of[n_strays] = point, left[node] + right[node] - onward
+                    slot = np.uint32(n_strays)
+                    strays[slot], node_of[slot] = point, elsewhere
                     last_left[point] = _choose(turns, tree, last_left[point])
                     n_strays += turns
-                own_node[place] = onward
             n_walking = _drop_arrived(walking, n_walking, own_node, feature, going_on)
         _walk_strays(changed, nodes, strays, n_strays, node_of, walking, going_on)
         for k in range(leaves.shape[1]):
@@ -196,7 +167,7 @@ def _add_leaves(
                 point_gains[strays[i], output] += int(leaves[node_of[i], k] * scale) - own_leaf
 
 
-@kernel()
+@kernel(allocates=False)
 def _walk_strays(
     changed: tuple[Array, ...],
     nodes: tuple[Array, ...],
@@ -216,7 +187,7 @@ def _walk_strays(
         for i in range(n_walking):
             stray = walking[i]
             point, node = strays[stray], node_of[stray]
-            value = codes[rows[point], feature[node]]
+            value = codes[np.uint64(rows[point]), np.uint64(feature[node])]
             for part in range(features.shape[1]):
                 replaced = values[point, part]
                 value = replaced if features[point, part] == feature[node] else value
@@ -225,7 +196,7 @@ def _walk_strays(
         n_walking = _drop_arrived(walking, n_walking, node_of, feature, going_on)
 
 
-@kernel()
+@kernel(allocates=False)
 def _drop_arrived(
     walking: Array, count: int, node_of: Array, feature: Array, going_on: Array
 ) -> int:

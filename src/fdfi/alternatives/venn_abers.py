@@ -25,7 +25,7 @@ class ScoreOrder(NamedTuple):
     edges: Array
 
     def slots(self, scores: Array) -> Array:
-        return self.edges.searchsorted(scores, side="right")
+        return _count_up_to(self.edges, np.array(scores, dtype=float))
 
 
 def order_scores(scores: Array) -> ScoreOrder:
@@ -55,6 +55,18 @@ def slot_table(scores: ScoreOrder, labels: Array, summary: str = SUMMARIES[0]) -
             summary
         ]
     return table
+
+
+@kernel()
+def _count_up_to(edges: Array, scores: Array) -> Array:
+    """``edges.searchsorted(scores, "right")``, with all searches abreast and no branches."""
+    counts, size = np.zeros(len(scores), np.int64), len(edges)
+    while size:
+        half = (size + 1) // 2
+        for i in range(len(scores)):
+            counts[i] += half * (edges[np.uint64(counts[i] + half - 1)] <= scores[i])
+        size -= half
+    return counts
 
 
 @kernel()

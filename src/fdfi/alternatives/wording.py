@@ -58,8 +58,10 @@ def value_text(context: Context, position: int, code: float) -> str:
 
 
 def event_text(lower: float, upper: float) -> str:
-    top = f"y <= {_number(float(f'{upper:.10g}'))}"
-    return top if lower == -math.inf else f"{_number(float(f'{lower:.10g}'))} < {top}"
+    bottom, top = (_number(float(f"{end:.10g}")) for end in (lower, upper))
+    if upper == math.inf:
+        return f"y > {bottom}"
+    return f"y <= {top}" if lower == -math.inf else f"{bottom} < y <= {top}"
 
 
 def _word_condition(context: Context, index: int, own: list[float]) -> tuple[str, float, float]:

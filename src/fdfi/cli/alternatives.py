@@ -136,7 +136,7 @@ def _with_known_classes(data: Dataset, rows: Array, model: Any) -> Array:
 def _refined(rules: Explanations, options: Namespace) -> Explanations:
     if options.max_changes is None and rules.context.task != "regression":
         rules = rules.add_counterfactuals()
-    elif (options.max_changes or 1) > 1:
+    elif options.max_changes is not None:
         rules = rules.add_conjunctions(max_rule_size=options.max_changes)
     for kind in sorted(options.keep, key="pareto".__eq__):  # the frontier of what is left
         rules = getattr(rules, f"{kind}_explanations")()
