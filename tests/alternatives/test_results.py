@@ -143,6 +143,7 @@ def test_wording_for_one_row_no_rules_and_searched_values(cancer):
     assert "The one alternative would not change" in singles[:1].to_narrative()
     searched = singles.add_counterfactuals()
     assert "Some alternative would change the prediction." in searched._page().findings
+    assert "The one alternative would change" in searched.counter_explanations().to_narrative()
     (rule,) = searched.counter_explanations()
     assert f") at {rule.features[0]} = " in searched.to_narrative()
 

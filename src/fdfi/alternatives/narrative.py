@@ -102,11 +102,9 @@ def _factual(explanation: "Explanation") -> list[str]:
 
 def _counters(explanation: "Explanation") -> list[str]:
     counters = explanation.counter_explanations()
-    total = counted(len(explanation), "alternative")
+    lines = [_tally(len(counters), len(explanation), "change the prediction")]
     if len(counters):
-        lines = [f"{len(counters):,} of {total} would change the prediction:"]
         return lines + [_describe(explanation, rule) for rule in _best(counters, _RULES_NAMED)]
-    lines = [_none_would(explanation, "change the prediction")]
     if not explanation.context.conditions.searched.any():
         lines[0] += " Changes to several features at once were not searched."
     if len(weaker := explanation.semi_explanations()):
@@ -117,22 +115,21 @@ def _counters(explanation: "Explanation") -> list[str]:
 def _extremes(explanation: "Explanation") -> list[str]:
     lines = []
     sides = {"raise": explanation.super_explanations(), "lower": explanation.counter_explanations()}
-    total = counted(len(explanation), "alternative")
     for verb, rules in sides.items():
+        lines.append(_tally(len(rules), len(explanation), f"{verb} it"))
         if len(rules):
-            lines.append(f"{len(rules):,} of {total} would {verb} it:")
             lines += [_describe(explanation, rule) for rule in _best(rules, 2)]
-        else:
-            lines.append(_none_would(explanation, f"{verb} it"))
     return lines
 
 
-def _none_would(explanation: "Explanation", effect: str) -> str:
-    if len(explanation) > 1:
-        return f"None of {len(explanation):,} alternatives would {effect}."
-    if len(explanation):
-        return f"The one alternative would not {effect}."
-    return f"There is no alternative that would {effect}."
+def _tally(count: int, total: int, effect: str) -> str:
+    if total == 0:
+        return f"There is no alternative that would {effect}."
+    if total == 1:
+        return f"The one alternative would {f'{effect}:' if count else f'not {effect}.'}"
+    if count == 0:
+        return f"None of {total:,} alternatives would {effect}."
+    return f"{count:,} of {total:,} alternatives would {effect}:"
 
 
 def _ensured(explanation: "Explanation") -> list[str]:

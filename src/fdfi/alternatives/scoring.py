@@ -88,7 +88,7 @@ def _with_few_trees(estimator: Any) -> Any:
         *steps, (name, final) = estimator.steps
         if (few := _with_few_trees(final)) is None:
             return None
-        changes = {"steps": [*steps, (name, few)]}
+        changes: dict[str, Any] = {"steps": [*steps, (name, few)]}
     elif known_class(estimator, "sklearn", _FORESTS) and hasattr(estimator, "estimators_"):
         changes = {"estimators_": estimator.estimators_[:_CHECKED_TREES], "n_jobs": 1}
     else:
