@@ -105,6 +105,15 @@ def test_conjunctions_include_the_search(cancer):
     assert searched.sum() > 8 and joined[searched].all()
 
 
+def test_a_searched_rule_prints_the_bound_that_was_evaluated(cancer):
+    singles = cancer.alternatives[cancer.alternatives.summary()["counter"].to_numpy() == 0]
+    found = singles.add_counterfactuals().counter_explanations()
+    conditions = [condition for each in found for condition in each[0].conditions]
+    assert len(conditions) > 10
+    for condition in conditions:
+        assert float(condition.text.split()[-1]) == pytest.approx(condition.values[0], rel=1e-6)
+
+
 def test_every_change_of_a_counterfactual_is_needed(cancer):
     found = cancer.alternatives.add_counterfactuals().counter_explanations()
     table, pairs = apply_changes(cancer.x, found)

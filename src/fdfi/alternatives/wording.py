@@ -74,6 +74,8 @@ def _word_condition(context: Context, index: int, own: list[float]) -> tuple[str
     if context.columns[position].is_discrete:
         return f"{name} = {value_text(context, position, lower)}", lower, upper
     witnesses = [*conditions.values_of(index).tolist(), *own]
+    if conditions.searched[index]:  # a rounder bound would admit values that may not flip
+        witnesses += [witnesses[0] * (1 + 1e-6), witnesses[0] * (1 - 1e-6)]
     signs = (
         ">=" if conditions.closed[index, 0] else ">",
         "<=" if conditions.closed[index, 1] else "<",
