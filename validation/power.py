@@ -43,8 +43,11 @@ def peer(n, runs):
             explainer = OTExplainer(model.predict, X[train], compute_diagnostics=False)
             explainer(X[test], y=y[test])
             scores[test] = explainer.ueifs_X
-        zscore = scores.mean(axis=0) / (scores.std(axis=0, ddof=1) / np.sqrt(n))
-        flagged.append((zscore > 1.645).tolist())
+        # It cannot refit in folds, so its own test is given the pooled rows.
+        pooled = {"phi_X": scores.mean(axis=0), "se_X": scores.std(axis=0, ddof=1) / np.sqrt(n)}
+        explainer._cache_results(pooled, n)
+        test = explainer.conf_int(alternative="greater", margin=0, margin_method="fixed")
+        flagged.append(test["reject_null"].tolist())
     return flagged
 
 
