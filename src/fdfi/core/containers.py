@@ -209,6 +209,10 @@ def _write_polars(column: Column, codes: Array) -> Any:
 def _write_arrow(column: Column, codes: Array) -> Any:
     import pyarrow as pa
 
+    if pa.types.is_dictionary(dtype := column.dtype):
+        indices = pa.array(codes, from_pandas=True).cast(dtype.index_type)
+        levels = pa.array(column.levels, type=dtype.value_type)
+        return pa.DictionaryArray.from_arrays(indices, levels, ordered=dtype.ordered)
     if column.is_discrete:
         levels = pa.array([*column.levels, None], type=column.dtype)
         return levels.take(level_positions(column, codes))
