@@ -108,7 +108,7 @@ def test_shares_split_each_latent(explainer):
 
 
 def test_null_columns_score_zero_and_duplicates_share(explainer, mixed):
-    result = explainer(mixed)  # a gap at an extreme dose has a huge score, so this takes many rows
+    result = explainer(mixed)  # scores are heavy-tailed here, so detection takes many rows
     assert not result["phi_X"][NULL].any()
     assert result["phi_X"][0] == pytest.approx(result["phi_X"][2])
     assert result.conf_int(alternative="greater")["reject_null"][[1, 3]].all()
