@@ -216,7 +216,8 @@ def _merge_levels(known: Column, new: Column, codes: Array, argument: str) -> tu
         return known, codes
     position = {level: index for index, level in enumerate(known.levels)}
     if unseen := [level for level in new.levels if level not in position]:
-        allowed = getattr(known.dtype, "categories", None)
+        is_flag = str(known.dtype).lower().startswith("bool")
+        allowed = (False, True) if is_flag else getattr(known.dtype, "categories", None)
         is_text = {isinstance(level, str) for level in known.levels}
         is_whole = str(known.dtype).lower().lstrip("u").startswith("int")
         foreign = [
