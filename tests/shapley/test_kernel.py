@@ -39,7 +39,7 @@ def relative_error(found, truth):
 def test_is_exact_when_all_coalitions_fit(d, m, outputs, seed, has_ties):
     function, table = network(seed, d, outputs), normal(seed, m + 3, d)
     rows, background = np.split(np.sign(table) if has_ties else table, [3])
-    result = KernelExplainer(function, background, nsamples=2**d)(rows)
+    result = KernelExplainer(function, background, nsamples=max(2, 2**d - 2))(rows)
     np.testing.assert_allclose(
         result.shap_values, brute_force(function, rows, background), atol=1e-12
     )
@@ -193,7 +193,7 @@ def test_survives_pickling_and_saving(tmp_path):
     ("shape", "options", "message"),
     [
         ((2, 20), {"nsamples": 50}, "at least 80"),
-        ((2, 3), {"nsamples": 7}, "at least 8"),
+        ((2, 3), {"nsamples": 5}, "at least 6"),
         ((2, 3), {"nsamples": 2**21}, "at most"),
         ((2, 3), {"nsamples": 10.5}, "whole number"),
         ((2, 2001), {}, "limit is 2,000"),

@@ -79,6 +79,16 @@ def test_decision_scores(classifier, target):
     assert result.output_names == (("b",) if target == "binary" else ("a", "b", "c"))
 
 
+@pytest.mark.parametrize(
+    ("loss", "target"), [("log_loss", "classes"), ("modified_huber", "binary")]
+)
+def test_the_score_is_explained_where_probabilities_have_no_link(loss, target):
+    X, y = make_data(target=target)
+    estimator = SGDClassifier(loss, random_state=0).fit(X, y)
+    result = assert_exact(estimator, estimator.decision_function, X[:5], X[5:12])
+    assert result.output_scale == "decision score"
+
+
 @pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
 def test_columns_are_matched_by_name(table):
     X, y = make_data()

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from lightgbm import LGBMRegressor
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     GradientBoostingRegressor,
@@ -94,6 +95,37 @@ def test_the_base_value_of_an_imbalanced_classifier_stands_from_the_start():
     totals = explainer.shap_values(X).sum(axis=1) + base
     np.testing.assert_allclose(totals, model.predict(X, output_margin=True), atol=1e-5)
     assert explainer.expected_value == base
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        XGBClassifier(n_estimators=4, objective="binary:logitraw", n_jobs=1),
+        XGBClassifier(n_estimators=4, objective="multi:softprob", num_class=2, n_jobs=1),
+        LGBMClassifier(n_estimators=4, objective="multiclass", num_class=2, verbose=-1, n_jobs=1),
+        CatBoostClassifier(4, loss_function="MultiClass", verbose=0, allow_writing_files=False),
+    ],
+)
+def test_two_classes_are_explained_in_log_odds_under_any_objective(model):
+    def log_odds(rows):
+        second = model.predict_proba(rows)[:, 1]
+        is_raw = getattr(model, "objective", None) == "binary:logitraw"
+        return second if is_raw else np.log(second / (1 - second))
+
+    model.fit(X, (y > 0.5).astype(int))
+    result = TreeExplainer(model, X[5:15])(X[:5])
+    assert result.output_label == "log-odds of class 1"
+    truth = shapley_values(interventional_game(log_odds, X[:5], X[5:15]))
+    np.testing.assert_allclose(result["shap_values"], truth, atol=1e-5)
+    explainer = TreeExplainer(model)
+    base = explainer.expected_value
+    np.testing.assert_allclose(explainer.shap_values(X).sum(axis=1) + base, log_odds(X), atol=1e-5)
+
+
+def test_one_against_rest_outputs_are_named_by_class():
+    model = LGBMClassifier(n_estimators=3, objective="multiclassova", verbose=-1, n_jobs=1)
+    model.fit(X, np.array(list("pqr"))[np.digitize(y, [-1, 1])])
+    assert TreeExplainer(model)(X[:2]).for_output("q").output_label == "log-odds of class q"
 
 
 @pytest.mark.parametrize("data", [None, X])

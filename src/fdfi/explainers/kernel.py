@@ -8,7 +8,7 @@ from fdfi.core.model import adapt_and_predict
 from fdfi.core.parallel import check_n_jobs
 from fdfi.core.table import Schema, read_table
 from fdfi.core.types import Array, Table
-from fdfi.explainers.shapley import Attribution, ShapleyExplainer
+from fdfi.explainers.shapley import Attribution, ShapleyExplainer, scale_of
 from fdfi.shapley.background import read_beside
 from fdfi.shapley.kernel import MAX_BUDGET, KernelJob, default_budget
 
@@ -70,4 +70,6 @@ class KernelExplainer(ShapleyExplainer):
             settings |= {"nsamples": job.budget, "random_state": job.seed}
             method = f"sampled from {job.budget:,} coalitions"
         algorithm = f"{method}, interventional (background of {len(job.background):,})"
-        return Attribution(job.model, values, algorithm, settings, monte_carlo_se=errors)
+        classes = job.model.classes
+        scale = scale_of("identity", classes)
+        return Attribution(values, scale, classes, algorithm, settings, errors)

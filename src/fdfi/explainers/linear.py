@@ -1,6 +1,5 @@
 """Exact Shapley values of linear models."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from fdfi.core.model import BATCH_CELLS, Model, adapt_model, estimator_behind
 from fdfi.core.parallel import row_blocks
 from fdfi.core.table import Schema, read_table
 from fdfi.core.types import Array, Table
-from fdfi.explainers.shapley import Attribution, ShapleyExplainer
-from fdfi.shapley.background import read_beside
-from fdfi.shapley.result import ShapleyResult
+from fdfi.explainers.shapley import Attribution, ShapleyExplainer, scale_of
+from fdfi.shapley.background import read_beside, widened_for
 from fdfi.trees.ensemble import UnsupportedModel
+from fdfi.trees.linear import AdditiveModel
 from fdfi.trees.read import read_additive
 from fdfi.trees.steps import split_pipeline
 
@@ -27,8 +26,8 @@ class LinearExplainer(ShapleyExplainer):
     result's ``output_scale`` names the score: the prediction, the log-odds and so on.
 
     Args:
-        model: A fitted estimator or Pipeline, or one of its methods. For a classifier without
-            probabilities, or if you pass ``decision_function``, that score is explained.
+        model: A fitted estimator or Pipeline, or one of its methods. A classifier's
+            ``decision_function`` is explained, which for logistic regression is the log-odds.
         data: Background rows, all of which are used; results follow their column order.
 
     Raises:
@@ -41,40 +40,21 @@ class LinearExplainer(ShapleyExplainer):
 
     def __init__(self, model: Any, data: Table) -> None:
         schema, codes = read_table(data)
-        self._scorer = _scoring_classifier(model)
         try:
-            if self._scorer is None:
-                adapted = adapt_model(model, schema, codes)
-            else:
-                n_classes = len(self._scorer.classes_)
-                n_outputs = 1 if n_classes == 2 else n_classes
-                adapted = Model(
-                    self._scorer.decision_function, self._scorer, schema, None, n_outputs
-                )
-            self._form = read_additive(adapted, codes)
+            self._form, self._scale, self._classes = _read_score(model, schema, codes)
         except UnsupportedModel as error:
             raise UnsupportedModel(
                 f"LinearExplainer cannot represent this model exactly. {error} "
                 "KernelExplainer works with any model."
             ) from error
-        blocks = row_blocks(len(codes), BATCH_CELLS // (len(schema) * adapted.n_outputs))
+        blocks = row_blocks(len(codes), BATCH_CELLS // (len(schema) * len(self._form.base)))
         sums = [self._terms(schema, codes[rows], "data").sum(axis=0) for rows in blocks]
         self._mean_terms, self._n_background = np.sum(sums, axis=0) / len(codes), len(codes)
         self._base = self._form.base + self._mean_terms.sum(axis=0)
 
-    def __call__(
-        self, X: Table, *, sample_weight: Any = None, clusters: Any = None
-    ) -> ShapleyResult:
-        result = super().__call__(X, sample_weight=sample_weight, clusters=clusters)
-        if self._scorer is not None:
-            classes = tuple(self._scorer.classes_[-len(self._base) :].tolist())
-            result = self._latest = replace(
-                result, output_scale="decision score", output_names=classes, is_classifier=True
-            )
-        return result
-
     def _read(self, X: Table) -> tuple[Schema, Array]:
-        return read_beside(self._form.inputs.model, X)
+        schema, codes = read_beside(self._form.inputs.model, X)
+        return widened_for(schema, codes), codes
 
     def _attribute(self, schema: Schema, codes: Array) -> Attribution:
         check_memory(16 * codes.size * len(self._base), "The result", "Explain fewer rows.")
@@ -86,7 +66,7 @@ class LinearExplainer(ShapleyExplainer):
             "background rows": self._n_background,
         }
         algorithm = f"exact, interventional (background of {self._n_background:,})"
-        return Attribution(model, values, algorithm, settings, self._form.link)
+        return Attribution(values, self._scale, self._classes, algorithm, settings)
 
     def _terms(self, schema: Schema, codes: Array, argument: str) -> Array:
         terms = self._form.with_model(self._form.inputs.model.with_schema(schema)).terms(codes)
@@ -100,11 +80,23 @@ class LinearExplainer(ShapleyExplainer):
         return terms
 
 
-def _scoring_classifier(model: Any) -> Any:
-    """The fitted classifier whose ``decision_function`` is to be explained, if any."""
-    if getattr(model, "__name__", None) == "decision_function":
-        estimator = getattr(model, "__self__", None)
-    elif hasattr(estimator := estimator_behind(model), "predict_proba"):
-        return None
-    is_scorer = hasattr(estimator, "decision_function") and hasattr(estimator, "classes_")
-    return estimator if is_scorer else None
+def _read_score(
+    model: Any, schema: Schema, codes: Array
+) -> tuple[AdditiveModel, str, Array | None]:
+    """The model's linear score, the name of its scale, and its classes."""
+    is_chosen = getattr(model, "__name__", None) == "decision_function"
+    estimator: Any = getattr(model, "__self__", None) if is_chosen else estimator_behind(model)
+    has_score = hasattr(estimator, "decision_function") and hasattr(estimator, "classes_")
+    if not has_score or (hasattr(estimator, "predict_proba") and not is_chosen):
+        adapted = adapt_model(model, schema, codes)
+        try:
+            form = read_additive(adapted, codes)
+            return form, scale_of(form.link, adapted.classes), adapted.classes
+        except UnsupportedModel:
+            # Clipped or one-against-rest probabilities have no link, but the score is linear.
+            if not has_score:
+                raise
+    classes = estimator.classes_
+    n_outputs = 1 if len(classes) == 2 else len(classes)
+    adapted = Model(estimator.decision_function, estimator, schema, None, n_outputs)
+    return read_additive(adapted, codes), "decision score", classes

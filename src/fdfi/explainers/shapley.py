@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fdfi.core.model import Model
 from fdfi.core.table import Schema
 from fdfi.core.types import Array, Table
 from fdfi.inference.estimate import Design
 from fdfi.inference.scores import Explainer
+from fdfi.shapley.background import column_names
 from fdfi.shapley.result import ShapleyResult
 from fdfi.trees.ensemble import Link
 
@@ -28,16 +28,16 @@ class Attribution:
     """What an explainer computed for some rows.
 
     Attributes:
-        model: The model that was explained.
         values: Shape (rows, features, outputs), also for one output; likewise the errors.
-        link: What turns the explained output into that of `Model.predict`.
+        scale: What the values add up to, in words.
+        classes: A classifier's labels. With one output, that is for the last of them.
     """
 
-    model: Model
     values: Array
+    scale: str
+    classes: Array | None
     algorithm: str
     settings: Mapping[str, Any]
-    link: Link = "identity"
     monte_carlo_se: Array | None = None
 
 
@@ -78,13 +78,13 @@ class ShapleyExplainer(Explainer[ShapleyResult], ABC):
         if sample_weight is not None or clusters is not None:
             design = Design.checked(len(codes), sample_weight, clusters)
         found = self._attribute(schema, codes)
-        errors, classes, outputs = found.monte_carlo_se, found.model.classes, len(self._base)
+        errors, classes, outputs = found.monte_carlo_se, found.classes, len(self._base)
+        names = column_names(X) if schema.container == "numpy" else None
         self._latest = ShapleyResult(
-            feature_names=schema.names,
+            feature_names=tuple(names or schema.names),
             shap_values=without_single_output(found.values),
             base_values=without_single_output(np.tile(self._base, (len(codes), 1))),
-            output_scale=_SCALE_BEFORE_LINK.get(found.link)
-            or ("prediction" if classes is None else "probability"),
+            output_scale=found.scale,
             output_names=tuple(range(outputs) if classes is None else classes[-outputs:].tolist()),
             is_classifier=classes is not None,
             algorithm=found.algorithm,
@@ -100,6 +100,11 @@ class ShapleyExplainer(Explainer[ShapleyResult], ABC):
             clusters=design.clusters,
         )
         return self._latest
+
+
+def scale_of(link: Link, classes: Array | None) -> str:
+    """The name of the output that ``link`` turns into a model's predictions."""
+    return _SCALE_BEFORE_LINK.get(link, "prediction" if classes is None else "probability")
 
 
 def without_single_output(array: Array) -> Array:

@@ -1,6 +1,5 @@
 """Exact Shapley values of tree ensembles."""
 
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -11,16 +10,15 @@ import numpy as np
 from fdfi.core.containers import container_of
 from fdfi.core.model import Model, adapt_model, estimator_behind, is_fitted
 from fdfi.core.parallel import check_n_jobs
-from fdfi.core.table import Schema, read_table, wide_dtype
+from fdfi.core.table import Schema, read_table
 from fdfi.core.types import Array, Table
-from fdfi.explainers.shapley import Attribution, ShapleyExplainer, without_single_output
-from fdfi.shapley.background import read_beside
-from fdfi.shapley.preview import preview_trees
+from fdfi.explainers.shapley import Attribution, ShapleyExplainer, scale_of, without_single_output
+from fdfi.shapley.background import read_beside, widened_for
 from fdfi.shapley.splits import Forest, mean_by_cover
 from fdfi.shapley.trees import tree_interactions, tree_values
 from fdfi.trees.ensemble import UnsupportedModel
-from fdfi.trees.inputs import is_float32
-from fdfi.trees.read import categorical_inputs, read_trees
+from fdfi.trees.read import categorical_inputs, preview_trees, read_trees
+from fdfi.trees.steps import split_pipeline
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,9 @@ class TreeExplainer(ShapleyExplainer):
             )
         with _pointing_to_kernel():
             if self._estimator is None:
-                raise UnsupportedModel(f"A {type(model).__name__} shows no trees.")
+                raise UnsupportedModel(
+                    f"A {type(model).__name__} shows no trees; pass the fitted model itself."
+                )
             if isinstance(getattr(self._estimator, "classes_", None), list):
                 raise UnsupportedModel(
                     "It classifies several targets at once; explain a function that returns "
@@ -98,19 +98,42 @@ class TreeExplainer(ShapleyExplainer):
             settings["background rows"] = len(background)
             algorithm = f"exact, interventional (background of {len(background):,})"
         values = tree_values(reading.forest, codes, background, self._n_jobs)
-        return Attribution(reading.model, values, algorithm, settings, reading.forest.trees.link)
+        classes = reading.model.classes
+        link = "logistic" if _gives_log_odds(self._estimator) else reading.forest.trees.link
+        return Attribution(values, scale_of(link, classes), classes, algorithm, settings)
 
     def _read(self, X: Table) -> tuple[Schema, Array]:
         reading = self._reading
         if reading is not None and self._background is not None:
             schema, codes = read_beside(reading.model, X)
-            return _widened_for(schema, codes), codes
-        X = _as_rows(X, self._estimator)
+            return widened_for(schema, codes), codes
+        if container_of(X) == "numpy" and np.ndim(X) == 1 and not hasattr(X, "toarray"):
+            return self._read_row(X)
         # Earlier rows only save reading the trees again; they must not constrain these.
         if reading is not None and _has_layout(X, reading.model.schema):
             with suppress(ValueError):
                 return reading.model.schema.read(X)
         return self._read_afresh(X, "X")
+
+    def _read_row(self, row: Any) -> tuple[Schema, Array]:
+        if len(row) > 1 and getattr(self._estimator, "n_features_in_", 0) == 1:
+            return self._read_afresh(row, "X")  # more likely a column, which is refused
+        if not hasattr(row, "iloc"):
+            return self._read([row])
+        table = row.to_frame().T.infer_objects()
+        if not split_pipeline(self._estimator)[0]:  # boosting takes text only as categories
+            table = table.astype(
+                {name: "category" for name, v in row.items() if isinstance(v, str)}
+            )
+        schema, codes = self._read(table)
+        try:
+            self._reading_for(schema, codes)
+        except ValueError as error:
+            raise ValueError(
+                "The model refuses this Series, which has lost the dtypes of its columns. "
+                f"Pass a table of one row, such as X.iloc[[0]]. The cause: {error}"
+            ) from error
+        return schema, codes
 
     def _read_afresh(self, table: Table, argument: str) -> tuple[Schema, Array]:
         schema, codes = read_table(table, argument=argument)
@@ -121,7 +144,7 @@ class TreeExplainer(ShapleyExplainer):
     def _reading_for(self, schema: Schema, codes: Array) -> _Reading:
         reading = self._reading
         if reading is None or reading.model.schema is not schema:
-            model = adapt_model(self._estimator, schema, codes)
+            model = _adapted(self._estimator, schema, codes)
             with _pointing_to_kernel():
                 forest = Forest.of(read_trees(model, codes, accept_sentinels=True))
             if self._background is None:
@@ -143,13 +166,20 @@ def _pointing_to_kernel() -> Iterator[None]:
         ) from error
 
 
-def _as_rows(X: Table, estimator: Any) -> Table:
-    """A single row becomes a table, unless it is the only column of several rows."""
-    if container_of(X) != "numpy" or hasattr(X, "toarray"):
-        return X
-    if np.ndim(X) != 1 or (len(X) > 1 and getattr(estimator, "n_features_in_", 0) == 1):
-        return X
-    return X.to_frame().T.infer_objects() if hasattr(X, "infer_objects") else [X]
+def _adapted(estimator: Any, schema: Schema, codes: Array) -> Model:
+    """`adapt_model`, which also knows the classes where probabilities do not sum to one."""
+    model = adapt_model(estimator, schema, codes)
+    if _gives_log_odds(estimator):
+        return replace(model, classes=estimator.classes_, n_outputs=1)
+    if len(getattr(estimator, "classes_", ())) == model.n_outputs > 2:
+        return replace(model, classes=estimator.classes_)
+    return model
+
+
+def _gives_log_odds(estimator: Any) -> bool:
+    """XGBoost's classifier then returns the margin in place of the second probability."""
+    final = split_pipeline(estimator)[1]
+    return getattr(final, "objective", None) == "binary:logitraw" and hasattr(final, "classes_")
 
 
 def _has_layout(table: Table, schema: Schema) -> bool:
@@ -162,22 +192,3 @@ def _has_layout(table: Table, schema: Schema) -> bool:
     if container == "pyarrow":
         return table.column_names == list(schema.names) and table.schema.types == dtypes
     return list(table.columns) == list(schema.names) and list(table.dtypes) == dtypes
-
-
-def _widened_for(schema: Schema, codes: Array) -> Schema:
-    """A float32 background must not round the explained rows, which could cross a split."""
-    if not any(map(is_float32, {column.dtype for column in schema.columns if not column.levels})):
-        return schema
-    with np.errstate(over="ignore"):
-        is_finer = (np.abs(codes - codes.astype(np.float32)) > 0).any(axis=0)
-    if schema.container == "numpy":
-        is_finer[:] = is_finer.any()
-    columns = tuple(
-        replace(column, dtype=wide_dtype(column)) if finer and is_float32(column.dtype) else column
-        for column, finer in zip(schema.columns, is_finer, strict=True)
-    )
-    return (
-        schema
-        if all(map(operator.is_, columns, schema.columns))
-        else replace(schema, columns=columns)
-    )

@@ -58,7 +58,7 @@ class KernelJob:
         """Values and their errors, (rows, columns, outputs), and how many rows were sampled."""
         is_player = _can_matter(codes, self.background)
         n_players = is_player.sum(axis=1)
-        is_sampled = n_players >= self.budget.bit_length()
+        is_sampled = n_players > _most_enumerated(self.budget)
         cells = np.minimum(2.0 ** n_players.clip(max=30), self.budget) * self.background.size
         self._check_size(n_players[is_sampled].max(initial=0), cells.sum())
         outputs = self.model.predict(codes).reshape(len(codes), -1)
@@ -86,7 +86,9 @@ class KernelJob:
                 f"A row differs from the background in {n_players:,} columns, and "
                 f"KernelExplainer's limit is {MAX_SAMPLED_PLAYERS:,}."
             )
-        if self.budget < (fewest := min(COALITIONS_PER_PLAYER * n_players, 2 ** int(n_players))):
+        if self.budget < (
+            fewest := min(COALITIONS_PER_PLAYER * n_players, 2 ** int(n_players) - 2)
+        ):
             raise ValueError(
                 f"nsamples must be at least {fewest} for {n_players} features; got {self.budget}."
             )
@@ -114,7 +116,7 @@ class KernelJob:
     def _plan(self, row: Array, players: Array) -> _Plan:
         if not len(players):
             return _Plan(None, [], [])
-        if 2 ** len(players) <= self.budget:
+        if len(players) <= _most_enumerated(self.budget):
             design, coalitions = None, _enumeration(len(players))[0]
             orders = [players]
         else:
@@ -132,6 +134,11 @@ class KernelJob:
             player_of_column[order] = np.arange(len(order))
             games.append(Game(row, self.background, coalitions, player_of_column))
         return _Plan(design, orders, games)
+
+
+def _most_enumerated(budget: int) -> int:
+    """The players whose coalitions all fit. The empty and the full one are known already."""
+    return (budget + 2).bit_length() - 1
 
 
 def _can_matter(codes: Array, background: Array) -> Array:

@@ -75,6 +75,18 @@ def join_trees(
     )
 
 
+def as_log_odds(trees: TreeEnsemble) -> TreeEnsemble:
+    """A softmax over two classes as one output: the second score less the first."""
+    if trees.value.shape[1] == 2:
+        value = np.diff(trees.value, axis=1)
+    else:
+        value = trees.value * np.repeat(2 * trees.first_output - 1, np.diff(trees.roots))[:, None]
+    outputs = np.zeros_like(trees.first_output)
+    return replace(
+        trees, value=value, base=np.diff(trees.base), first_output=outputs, link="logistic"
+    )
+
+
 def reachable(trees: TreeEnsemble) -> TreeEnsemble:
     """The same trees without unused nodes, and with each parent before its children."""
     layers = [trees.roots[:-1]]

@@ -1,15 +1,21 @@
 """Reading a fitted model into an array form that is checked against its predictions."""
 
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from fdfi.core.columns import Column
 from fdfi.core.model import Model, is_fitted
+from fdfi.core.table import Schema
 from fdfi.core.types import Array
 from fdfi.trees import from_catboost, from_lightgbm, from_sklearn, from_xgboost, linear
 from fdfi.trees.classes import check_not_overridden, known_class
 from fdfi.trees.ensemble import LinearModel, TreeEnsemble, UnsupportedModel
 from fdfi.trees.fold import fold_inputs
-from fdfi.trees.inputs import input_features, trace_inputs
+from fdfi.trees.inputs import Inputs, input_features, trace_inputs
+from fdfi.trees.native import NativeTrees, as_log_odds
 from fdfi.trees.probe import check_linear, check_trees
 from fdfi.trees.steps import split_pipeline, trace, trace_unfitted
 
@@ -33,15 +39,30 @@ def read_trees(model: Model, codes: Array, *, accept_sentinels: bool = False) ->
         UnsupportedModel: There is no exact form. The message names the cause.
     """
     steps, estimator = split_pipeline(model.estimator)
-    library = _tree_library(estimator)
-    if library is None:
-        raise UnsupportedModel(f"{_describe(estimator)} is not a tree model that can be read.")
-    check_not_overridden(estimator, library)
+    library = _checked_library(estimator)
     inputs = trace_inputs(model, steps, codes)
-    native = _READERS[library].read(estimator, inputs)
+    native = _read_native(library, estimator, inputs)
     trees = fold_inputs(native, inputs, codes, accept_sentinels)
     check_trees(trees, model, codes, native.precision)
     return trees
+
+
+def preview_trees(model: Any) -> TreeEnsemble:
+    """A fitted estimator's trees before any rows are known: only leaves and covers are final.
+
+    Raises:
+        UnsupportedModel: The model could not be read, whatever the rows.
+    """
+    steps, estimator = split_pipeline(model)
+    library = _checked_library(estimator)
+    if steps and (n_columns := getattr(model, "n_features_in_", 0)):
+        trace_inputs(_stand_in(model, n_columns, []), steps, np.zeros((1, n_columns)))
+    # Of the readers, only CatBoost's asks the model about rows: one for each level.
+    n_features, categorical = 1, []
+    if library == "catboost":
+        n_features, categorical = len(estimator.feature_names_), estimator.get_cat_feature_indices()
+    inputs = Inputs(_stand_in(None, n_features, categorical), [], [], np.zeros(n_features))
+    return _read_native(library, estimator, inputs).trees
 
 
 def read_linear(model: Model, codes: Array) -> LinearModel:
@@ -99,6 +120,31 @@ def _read_weights(model: Model, codes: Array) -> linear.AdditiveModel:
         raise UnsupportedModel(f"{_describe(estimator)} is not a linear model that can be read.")
     check_not_overridden(estimator, "sklearn")
     return linear.read_weights(estimator, trace_inputs(model, steps, codes))
+
+
+def _read_native(library: str, estimator: Any, inputs: Inputs) -> NativeTrees:
+    native: NativeTrees = _READERS[library].read(estimator, inputs)
+    if native.trees.link == "softmax" and len(native.trees.base) == 2:
+        return replace(native, trees=as_log_odds(native.trees))
+    return native
+
+
+def _stand_in(estimator: Any, n_columns: int, categorical: list[int]) -> Model:
+    columns = tuple(
+        Column(position, "nominal", np.dtype(object), ("0",))
+        if position in categorical
+        else Column(position, "continuous", np.dtype(float))
+        for position in range(n_columns)
+    )
+    return Model(np.asarray, estimator, Schema(columns, "numpy"))
+
+
+def _checked_library(estimator: Any) -> str:
+    library = _tree_library(estimator)
+    if library is None:
+        raise UnsupportedModel(f"{_describe(estimator)} is not a tree model that can be read.")
+    check_not_overridden(estimator, library)
+    return library
 
 
 def _tree_library(estimator: Any) -> str | None:
