@@ -3,6 +3,8 @@
 Everything runs on one thread. None of these models was used to choose the method's constants.
 """
 
+import subprocess
+import sys
 import warnings
 from functools import partial
 
@@ -104,13 +106,14 @@ def accuracy():
     return table
 
 
-def speed():
+def afresh(*case):
     from fdfi.shapley.kernel import _design
 
-    def afresh(*case):
-        _design.cache_clear()  # so that preparing the coalitions is timed too
-        return ours(*case)
+    _design.cache_clear()  # so that preparing the coalitions is timed too
+    return ours(*case)
 
+
+def speed():
     table = []
     for name, (predict, X, _) in kernel_models().items():
         for m, n in ((1, 20), (10, 10), (100, 3)):
@@ -123,8 +126,53 @@ def speed():
     return table
 
 
-def linear():
+def tables_of(X):
     import pandas as pd
+    import polars as pl
+
+    columns = {f"x{j}": column for j, column in enumerate(X.T)}
+    return {"NumPy": X, "pandas": pd.DataFrame(columns), "Polars": pl.DataFrame(columns)}
+
+
+def containers():
+    from sklearn.linear_model import LogisticRegression
+
+    X = np.random.default_rng(0).normal(size=(500, D))
+    table = []
+    for kind, data in tables_of(X).items():
+        model = LogisticRegression().fit(data, X.sum(axis=1) > 0)
+
+        def predict(rows, model=model):
+            return model.predict_proba(rows)[:, 1]
+
+        own = best_time(partial(afresh, predict, data[:50], data[200:205]))[0]
+        # shap hands the model arrays, whatever it is given.
+        peer = best_time(partial(with_shap, predict, X[:50], X[200:205]))[0]
+        table.append({"Table": kind, "fdfi (s)": own, "shap (s)": peer, "Speed-up": peer / own})
+    return table
+
+
+def cold():
+    setup = (
+        "import numpy as np; from sklearn.linear_model import Ridge; "
+        "X = np.random.default_rng(0).normal(size=(100, 20)); model = Ridge().fit(X, X[:, 0]); "
+    )
+
+    def seconds(program):
+        command = [sys.executable, "-c", setup + program]
+        return best_time(partial(subprocess.run, command, check=True, capture_output=True))[0]
+
+    table = [{"Program": "Fitting the model alone", "fdfi (s)": seconds("")}]
+    for call in ("LinearExplainer(model, X)(X)", "KernelExplainer(model.predict, X)(X[:1])"):
+        own, peer = (seconds(f"import {name}; {name}.{call}") for name in ("fdfi", "shap"))
+        table.append(
+            {"Program": call.partition("(")[0], "fdfi (s)": own, "shap (s)": peer}
+            | {"Speed-up": peer / own}
+        )
+    return table
+
+
+def linear():
     import shap
     from sklearn.linear_model import Ridge
 
@@ -134,13 +182,13 @@ def linear():
         return LinearExplainer(model, X)(X)
 
     def theirs(model, X):
+        X = X.to_numpy() if type(X).__module__.startswith("polars") else X
         return shap.LinearExplainer(model, shap.maskers.Independent(X, max_samples=len(X)))(X)
 
     table = []
     for n, d in ((1_000, 20), (100_000, 50)):
         X = np.random.default_rng(0).normal(size=(n, d))
-        frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(d)])
-        for kind, data in (("NumPy", X), ("pandas", frame)):
+        for kind, data in tables_of(X).items():
             model = Ridge().fit(data, X.sum(axis=1))
             own, peer = (best_time(partial(f, model, data), 7, 1.0)[0] for f in (mine, theirs))
             table.append(
@@ -186,6 +234,8 @@ def reading():
 PARTS = {
     "accuracy": "KernelExplainer: relative error in percent",
     "speed": "KernelExplainer: time",
+    "containers": "KernelExplainer: time by kind of table",
+    "cold": "A new process, imports included",
     "linear": "LinearExplainer: time",
     "reading": "Reading and checking a model of 100 trees",
 }

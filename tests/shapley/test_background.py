@@ -33,6 +33,13 @@ def test_an_array_is_not_matched_to_reordered_columns(explainer, model):
         explainer(model, reordered[:5])(X[:2])
 
 
+def test_reordering_is_noticed_in_names_that_lightgbm_rewrites():
+    spaced = FRAME.add_prefix("column ")
+    model = LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(spaced, y)
+    with pytest.raises(ValueError, match="order of training"):
+        TreeExplainer(model, X)(spaced.iloc[:, ::-1])
+
+
 @each_explainer
 def test_rows_keep_their_names_beside_an_array(explainer, model):
     built = explainer(model.fit(FRAME, y), X[:5])

@@ -53,7 +53,9 @@ def _check_order(model: Model, given: list[Hashable] | None) -> None:
         return
     array, table = ("X", "data") if given is None else ("data", "X")
     names, trained = given or list(model.schema.names), list(model.input_schema()[0].names)
-    if names != trained and set(names) == set(trained):
+    # LightGBM stores names with underscores for spaces.
+    ours, theirs = ([str(name).replace(" ", "_") for name in side] for side in (names, trained))
+    if ours != theirs and set(ours) == set(theirs):
         raise ValueError(
             f"{array} is an array, so the columns of {table} must be in the order of training: "
             f"{listing(trained)}."
