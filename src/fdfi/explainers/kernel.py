@@ -33,8 +33,9 @@ class KernelExplainer(ShapleyExplainer):
             others, which may not be safe to call from several.
 
     Example:
-        >>> result = KernelExplainer(model.predict, X_train[:100])(X_test[:10])
-        >>> result["shap_values"], result["monte_carlo_se"]
+        >>> explainer = KernelExplainer(lambda X: X[:, 0] * X[:, 1], [[0.0, 0.0]])
+        >>> explainer([[2.0, 3.0]])["shap_values"].round(6).tolist()
+        [[3.0, 3.0]]
     """
 
     def __init__(

@@ -34,8 +34,11 @@ class LinearExplainer(ShapleyExplainer):
         TypeError: The model is not a sum of one term per column. `KernelExplainer` takes any.
 
     Example:
-        >>> result = LinearExplainer(model, X_train)(X_test)
-        >>> result["shap_values"].sum(axis=1) + result["base_values"]  # the linear score
+        >>> from sklearn.linear_model import LinearRegression
+        >>> X = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]
+        >>> model = LinearRegression().fit(X, [0, 2, 4, 6])
+        >>> LinearExplainer(model, X)(X)["shap_values"][-1].round(6).tolist()
+        [2.0, 1.0]
     """
 
     def __init__(self, model: Any, data: Table) -> None:

@@ -49,8 +49,11 @@ class TreeExplainer(ShapleyExplainer):
         TypeError: The model has no exact form as trees. `KernelExplainer` takes any model.
 
     Example:
-        >>> result = TreeExplainer(model)(X)
-        >>> result["shap_values"].sum(axis=1) + result["base_values"]  # the model's output
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> X = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]
+        >>> model = DecisionTreeRegressor().fit(X, [0, 0, 0, 8])
+        >>> TreeExplainer(model, X)(X)["shap_values"][-1].round(6).tolist()
+        [3.0, 3.0]
     """
 
     def __init__(self, model: Any, data: Table | None = None, *, n_jobs: int | None = None) -> None:

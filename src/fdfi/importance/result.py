@@ -55,6 +55,14 @@ class ImportanceResult(Scores):
         assert diagnostics is not None
         return diagnostics
 
+    @property
+    def phi_X(self) -> Array:
+        return self["phi_X"]
+
+    @property
+    def se_X(self) -> Array:
+        return self["se_X"]
+
     def row_scores(self, target: str = "X", method: str | None = None) -> Array:
         """(rows, features) scores, whose mean is the importance before its bias correction."""
         return self.rows[list(self.estimates).index(self._method(method)), _target(target)]
