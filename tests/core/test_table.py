@@ -90,6 +90,7 @@ def test_features_are_found_by_name_position_or_mask():
     [
         pd.DataFrame({"text": pd.Series(["x", None], dtype=pd.ArrowDtype(pa.string()))}),
         pd.DataFrame(np.eye(2), columns=pd.MultiIndex.from_tuples([("a", "u"), ("a", "v")])),
+        pd.DataFrame({"wait": [datetime.timedelta(1), None], "count": [3, None]}, dtype=object),
         pd.DataFrame({"midnight": [datetime.datetime(2020, 1, 1)] * 2}, dtype=object),
     ],
 )

@@ -22,7 +22,7 @@ class Column:
         step: The spacing of valid codes: 1 for integers, 86,400 for whole days, 0 for floats.
         dtype: The column's dtype in its own container.
         missing_marker: How the column writes a missing value.
-        is_day: A column of Python objects holds ``date``, not ``datetime``.
+        time_dtype: For a column of Python dates, times or durations, NumPy's equivalent.
     """
 
     name: Hashable
@@ -32,7 +32,7 @@ class Column:
     step: float = 0.0
     has_missing: bool = False
     missing_marker: Any = np.nan
-    is_day: bool = False
+    time_dtype: str = "M8[us]"
 
     @property
     def is_discrete(self) -> bool:

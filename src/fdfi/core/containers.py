@@ -123,7 +123,8 @@ def _read_pandas(name: Hashable, series: Any) -> tuple[Column, Array]:
         else:
             times = pd.to_datetime(series, utc=True).dt.tz_localize(None).astype("M8[us]")
         codes = times_to_seconds(times.to_numpy())
-        column = replace(numeric_column(name, "date", dtype, codes), is_day=content == "date")
+        time_dtype = "M8[D]" if content == "date" else f"{times.dtype.kind}8[us]"
+        column = replace(numeric_column(name, "date", dtype, codes), time_dtype=time_dtype)
     elif content == "complex":
         raise TypeError(f"Column {name!r} holds complex numbers; only real ones are supported.")
     else:
@@ -154,10 +155,15 @@ def _write_pandas(column: Column, codes: Array) -> Any:
         taken = pd.Series(values, dtype=dtype).array.take(level_positions(column, codes))
         return pd.Series(taken, dtype=dtype, copy=False)
     if pd.api.types.is_object_dtype(dtype):
-        values = [column.missing_marker if np.isnan(c) else column.value(c) for c in codes]
-        if column.is_day:
-            values = [value.date() if hasattr(value, "date") else value for value in values]
-        return pd.Series(values, dtype=object)
+        if column.kind == "date":
+            times = seconds_to_times(codes, column.time_dtype.startswith("m"))
+            objects = times.astype(column.time_dtype).astype(object)
+        else:
+            objects = (np.nan_to_num(codes).astype(np.int64) if column.step else codes).astype(
+                object
+            )
+        objects[missing] = column.missing_marker
+        return pd.Series(objects, dtype=object, copy=False)
     if column.kind == "date":
         times = pd.Series(seconds_to_times(codes, is_duration(dtype)))
         if getattr(dtype, "tz", None) is not None:
