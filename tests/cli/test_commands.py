@@ -141,6 +141,45 @@ def test_weights_change_the_population(run, houses):
     assert table["feature"][table["significant"]].tolist() == ["area"]
 
 
+def test_the_flow_credits_a_curved_dependence(run):
+    pytest.importorskip("torch")
+    x, noise, other, error = np.random.default_rng(0).normal(size=(4, 600))
+    square = x**2 + 0.3 * noise
+    table = pd.DataFrame({"x": x, "square": square, "other": other, "y": square + 0.3 * error})
+    table.to_csv("a.csv", index=False)
+    run("importance a.csv --target y --model linear --folds 2 --transport flow --output out.csv")
+    scores = pd.read_csv("out.csv").set_index("feature")
+    assert set(scores.index[scores["significant"]]) == {"x", "square"}
+    assert scores["score"]["x"] > 0.15 * scores["score"].sum()
+
+
+def test_identifiers_are_left_out_unless_they_are_named(run, houses):
+    numbers = np.random.default_rng(0).permutation(len(houses)) + 1000
+    table = houses[["area", "price"]].assign(
+        ticket=[str(n) if n % 4 else f"PC {n}" for n in numbers],
+        OwnerId=numbers,
+        paid=numbers[::-1],
+    )
+    table.to_csv("a.csv", index=False)
+    command = "importance a.csv --target price --model linear --folds 2 --output out.csv"
+    _, err = run(command)
+    assert set(pd.read_csv("out.csv")["feature"]) == {"area", "paid"}
+    assert all(name in err for name in ("ticket", "OwnerId"))
+    run(f"{command} --features area OwnerId")
+    assert set(pd.read_csv("out.csv")["feature"]) == {"area", "OwnerId"}
+
+
+def test_errors_about_a_column_say_what_to_do(run, houses):
+    houses.assign(cv=houses[FORMULA], sale=houses.index == 3).to_csv("a.csv", index=False)
+    _, err = run("importance a.csv --target sale", status=1)
+    assert "no class besides False" in err
+    _, err = run("alternatives a.csv --target price --rows 0 --range cv=1:2", status=1)
+    assert "--range names 'cv', whose levels have no order. Use --levels." in err
+    houses.assign(street=[*range(239), "none left"]).to_csv("a.csv", index=False)
+    _, err = run("importance a.csv --target price", status=1)
+    assert "--drop leaves a column out" in err
+
+
 def test_a_model_without_skill_is_called_out(run):
     out, _ = run("importance houses.csv --target weight --model linear")
     assert "Warning: the model predicts" in out
@@ -216,6 +255,7 @@ def test_transfer_entropy_agrees_with_the_library_and_finds_the_lag(run):
         ("importance houses.csv --target price --features id", 1, "looks like an identifier"),
         ("importance houses.csv --target price --features price", 1, "No column is left"),
         ("importance houses.csv --target price --clusters rooms", 1, "line 2 has none"),
+        ("importance houses.csv --target price --clusters street --folds 41", 1, "--folds=41"),
         ("importance houses.csv --target price --weights id", 1, "must hold numbers"),
         ("importance houses.csv --target price --groups a=area,size", 1, "'size' is not a column"),
         ("importance houses.csv --target price --loss log_loss", 1, "log_loss"),

@@ -59,6 +59,7 @@ SAME = {
     "thousands spaces": EUROPEAN.replace("13000", "13\u00a0000"),
     "thousands commas": CLEAN.replace("13000.0", '"13,000"'),
     "byte-order mark": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "title": "Sales, by city\n\n" + CLEAN,
@@ -99,7 +100,11 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, form):
 SETTLED = {
     "no header": (BODY, "Line 1 looks like data.*--no-header", {"names": list(EXPECTED)}),
     "windows encoding": (CLEAN.encode("cp1252"), "Line 3.*--encoding", {"encoding": "cp1252"}),
-    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
+    "title as wide as the table": (
+        "Sales, north, south, east, west\n" + CLEAN,
+        "names, use --skip-lines 1;",
+        {"skip_lines": {1}},
+    ),
     "word": (CLEAN.replace(",,", ",few,"), "'rooms'.*line 3.*--missing", {"missing": ["few"]}),
     "infinity": (CLEAN.replace(",,", ",inf,"), "'rooms'.*line 3", {"missing": ["inf"]}),
     "units row": (f"{HEADER}\n,,m2,,EUR\n{BODY}", "--skip-lines 2", {"skip_lines": {2}}),
@@ -125,6 +130,9 @@ def test_a_doubt_is_named_with_the_option_that_settles_it(read, form):
     ("content", "message"),
     [
         ("", "empty"),
+        ("a,b\n" + "".join(f"{i} sq ft,{i}\n" for i in range(300)), "'a' looks numeric"),
+        (b"PK\x03\x04\x14\x00\xff", "end its name with .xlsx"),
+        ("a,b\n" + "".join(f"{i} {'kg' if i % 2 else 'g'},{i}\n" for i in range(300)), "'a'"),
         (HEADER, "no rows"),
         (CLEAN.replace("Zürich", '"Zürich'), "Line 3.*quotation mark"),
         (CLEAN.replace(".", ","), "names 5 columns"),
@@ -179,6 +187,18 @@ def test_codes_with_digits_stay_levels(read):
     assert frame["b"].tolist() == ["1Fam", "1Fam", "Duplex", "1Fam"]
     assert frame["c"].fillna("gap").tolist() == ["None", "Brick", "gap", "x y"]
     assert frame["d"].tolist() == ["1st", "2nd", "3rd", "1st"]
+
+
+def test_a_few_numbers_among_many_words_are_levels_with_a_note(read, capsys):
+    content = "a,b\n" + "".join(f"{'unknown' if i % 3 else i % 4},{i}\n" for i in range(60))
+    assert read(content)["a"].nunique() == 5
+    assert "--missing 'unknown'" in capsys.readouterr().err
+    assert read(content, missing=["unknown"])["a"].dtype == "Int64"
+
+
+def test_a_damaged_archive_is_named(read):
+    with pytest.raises(ValueError, match=r"a\.csv\.gz is damaged"):
+        read(CLEAN, "a.csv.gz")
 
 
 def test_letter_case_is_kept_where_it_may_mean_something(read):

@@ -9,7 +9,7 @@ import numpy as np
 
 from fdfi.alternatives.explainer import CalibratedExplainer
 from fdfi.alternatives.explanations import Explanation, Explanations
-from fdfi.cli.console import note, wrapped
+from fdfi.cli.console import errors_in_option_names, note, wrapped
 from fdfi.cli.dataset import MIN_ROWS, Dataset, open_source, read_dataset
 from fdfi.cli.models import make_model
 from fdfi.cli.outputs import check_outputs, write_outputs
@@ -47,9 +47,9 @@ def run(options: Namespace) -> None:
         model, data.features.iloc[calibrate], data.labels(calibrate), random_state=options.seed
     )
     rows = data.features.iloc[options.rows]
-    rules = _refined(
-        explainer.explore_alternatives(rows, options.threshold, **constraints), options
-    )
+    with errors_in_option_names():
+        rules = explainer.explore_alternatives(rows, options.threshold, **constraints)
+    rules = _refined(rules, options)
     heading = (
         f"Predicting {data.target.name} with a {options.model} model, fitted on {len(train):,} "
         f"rows and calibrated on {len(calibrate):,} others. {_fit(model, data, calibrate)}"

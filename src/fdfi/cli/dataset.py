@@ -1,5 +1,6 @@
 """From the file and the options to features and a target."""
 
+import re
 from argparse import Namespace
 from collections.abc import Collection
 from dataclasses import dataclass, fields
@@ -16,6 +17,7 @@ from fdfi.importance.inputs import looks_like_identifier
 MIN_ROWS = 20
 _MOST_CLASSES = 100
 _FEW_VALUES = 10
+_ID_NAME = re.compile(r"(?:^|[\W_])(?i:id)$|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,11 @@ def read_dataset(source: Source, options: Namespace, reserved: Collection[str] =
     excluded = {name, *reserved, *source.find_all(options.drop, "--drop")}
     chosen = source.find_all(options.features, "--features")
     target = source.read([name], categorical)[name]
-    features = source.read([n for n in chosen or source.names if n not in excluded], categorical)
+    wanted = [column for column in chosen or source.names if column not in excluded]
+    try:
+        features = source.read(wanted, categorical)
+    except ValueError as error:
+        raise ValueError(f"{error} --drop leaves a column out.") from error
     if (labelled := target.count()) < MIN_ROWS:
         raise ValueError(f"{name!r} has a value in {labelled} rows, and {MIN_ROWS} are needed.")
     features = _without_useless(features, named={*chosen, *categorical})
@@ -92,6 +98,8 @@ def _uselessness(column: "pd.Series", is_named: bool) -> str | None:
     counts_rows = column.dtype == np.int64 and column.iloc[0] in (0, 1)
     if counts_rows and (np.diff(column) == 1).all():
         return "row numbers (name a column in --features to keep it)"
+    if column.dtype == np.int64 and _ID_NAME.search(str(column.name)) and column.is_unique:
+        return "identifiers (name a column in --features to keep it)"
     return None
 
 
@@ -115,5 +123,10 @@ def _is_classification(target: "pd.Series", task: str | None) -> bool:
         raise ValueError(
             f"The target {name!r} has {n_values:,} different values in {target.count():,} rows, "
             "too many to be classes."
+        )
+    if (counts := target.value_counts()).iloc[1] < 2:
+        raise ValueError(
+            f"The target {name!r} has no class besides {counts.index.tolist()[0]!r} with more than "
+            "one row, so there is nothing to learn."
         )
     return True

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fdfi import explainers
-from fdfi.cli.console import wrapped
+from fdfi.cli.console import errors_in_option_names, wrapped
 from fdfi.cli.dataset import Dataset, open_source, read_dataset
 from fdfi.cli.groups import group_files, read_groups
 from fdfi.cli.models import dates_as_days, make_model
@@ -35,19 +35,20 @@ def run(options: Namespace) -> None:
     groups = read_groups(options.groups, source, data.features.columns, options.encoding)
     rows = np.flatnonzero(data.target.notna())
     features = dates_as_days(data.features.iloc[rows])
-    result = explainers.Crossfitting(
-        make_model(options.model, features, data.is_classification, options.seed),
-        features,
-        getattr(explainers, _EXPLAINERS[options.transport]),
-        cv=options.folds,
-        y=data.labels(rows),
-        sample_weight=_weights(source, weights, rows) if weights else None,
-        clusters=_complete(source, clusters, rows, as_levels=True) if clusters else None,
-        method=options.method,
-        loss=options.loss,
-        nsamples=options.nsamples,
-        random_state=options.seed,
-    )()
+    with errors_in_option_names():
+        result = explainers.Crossfitting(
+            make_model(options.model, features, data.is_classification, options.seed),
+            features,
+            getattr(explainers, _EXPLAINERS[options.transport]),
+            cv=options.folds,
+            y=data.labels(rows),
+            sample_weight=_weights(source, weights, rows) if weights else None,
+            clusters=_complete(source, clusters, rows, as_levels=True) if clusters else None,
+            method=options.method,
+            loss=options.loss,
+            nsamples=options.nsamples,
+            random_state=options.seed,
+        )()
     tests = [page.screening(result, options.alpha)]
     if groups:
         tests.append(page.screening(result, options.alpha, groups))

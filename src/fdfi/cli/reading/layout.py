@@ -44,7 +44,7 @@ def find_table(rows: list[Row], options: ReadOptions, is_text: bool) -> Grid:
             del body[0]  # the header's underline, or a row that gives no units
     if not body:
         raise ValueError("The file has no rows of data.")
-    shape.check_first_row(body[0])
+    shape.check_first_row(body[0], rows[start] if has_header else None)
     if is_text:
         _check_widths(body, max((j + 1 for j, name in enumerate(header) if name), default=0))
     width = max(len(header), *(len(row.cells) for row in body))
@@ -123,14 +123,15 @@ class _Shape:
         is_short = self.is_text and len(names) == self.width - 1 and len(names) in self.filled
         return ["", *names] if is_short else names
 
-    def check_first_row(self, row: Row) -> None:
+    def check_first_row(self, row: Row, header: Row | None) -> None:
         cells = self._tidy(row.cells)
         present = [cells[j] for j in self.numeric if not is_placeholder(cells[j])]
         if present and len(self.numeric) > 1 and not any(map(is_quantity, present)):
+            if_names = f"--skip-lines {header.line}" if header else "--header"
             raise ValueError(
-                f"Line {row.line} holds text above columns of numbers ({listing(present, 3)}), as "
-                "units or a second header would. Keep the line with the names, and leave out "
-                f"the other, for example with --skip-lines {row.line}."
+                f"Line {row.line} holds text above columns of numbers ({listing(present, 3)}). "
+                f"If those are the columns' names, use {if_names}; if they are units or a second "
+                f"header, use --skip-lines {row.line}."
             )
 
     def _tidy(self, cells: list[Any]) -> list[Any]:

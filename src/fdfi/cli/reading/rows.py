@@ -1,6 +1,7 @@
 """The rows of a text file or a worksheet, before anything is known about their meaning."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -95,10 +96,15 @@ def common_width(rows: Iterable[list[Any]]) -> int:
 
 
 def _decode(path: Path, encoding: str) -> io.StringIO:
+    content = path.read_bytes()
     try:
-        content = _DECOMPRESSORS.get(path.suffix.lower(), bytes)(path.read_bytes())
-    except (EOFError, lzma.LZMAError, zlib.error) as error:
+        content = _DECOMPRESSORS.get(path.suffix.lower(), bytes)(content)
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"{path.name} is damaged: {error}") from error
+    if content.startswith(b"PK\x03\x04"):
+        raise ValueError(f"{path.name} is not text. If it is a workbook, end its name with .xlsx.")
+    if encoding == "utf-8" and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
     check_memory(_MEMORY_PER_BYTE * len(content), f"Reading {path.name}", "Save it as Parquet.")
     try:
         return io.StringIO(content.decode(encoding).removeprefix("\ufeff"), newline="")
@@ -108,7 +114,7 @@ def _decode(path: Path, encoding: str) -> io.StringIO:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(
             f"Line {line} of {path.name} is not {encoding} text. Name the file's encoding, such "
-            "as --encoding cp1252 (Windows) or --encoding utf-16 (Excel's Unicode text)."
+            "as --encoding cp1252 (Windows) or --encoding mac-roman."
         ) from error
 
 

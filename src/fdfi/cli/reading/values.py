@@ -16,12 +16,14 @@ from fdfi.cli.reading.cells import (
     is_currency,
     is_date,
     is_placeholder,
+    is_quantity,
     read_number,
     respellings,
     tidy,
 )
 from fdfi.cli.reading.options import ReadOptions
 from fdfi.core.types import Array
+from fdfi.importance.inputs import looks_like_identifier
 
 _MARKS = (".", ",")
 _SHOWS_DECIMALS = re.compile(r"^-?(?:(?:0|\d{4,})[.,]\d+|\d+[.,](?:\d\d?|\d{4,}))$", re.MULTILINE)
@@ -55,9 +57,12 @@ class RawColumn:
         is_a_date = np.array([is_date(value) for value in self._values])
         if self._holds_mostly(is_a_date):
             return self._as_dates(is_a_date)
+        if self._holds_identifiers():
+            return self.levels()
         mark = max(self._readings, key=lambda mark: np.sum(~np.isnan(self._readings[mark])))
         if not self._holds_mostly(~np.isnan(self._readings[mark])):
             self._check_not_numeric()
+            self._note_numbers_among_levels()
             return self._with_one_spelling(self.levels())
         self._check_all(~np.isnan(self._readings[mark]), "numbers")
         if self._is_ambiguous:
@@ -128,6 +133,28 @@ class RawColumn:
         counts = np.bincount(self._codes)
         most_cells = counts[fits].sum() > counts[others].sum()
         return bool(most_cells or fits.sum() > max(_FEW, others.sum()))
+
+    def _holds_identifiers(self) -> bool:
+        """Whether most rows differ and many start with letters, as in "PC 17599"."""
+        present = self._values[~self._is_blank]
+        if not looks_like_identifier(len(present), len(self._codes)):
+            return False
+        words = [
+            value
+            for value in present
+            if str(value)[:1].isalpha()
+            and all(np.isnan(read_number(value, mark)[0]) for mark in _MARKS)
+        ]
+        return len(words) > max(_MOST_LEVELS_WITH_DIGITS, len(present) / 10)
+
+    def _note_numbers_among_levels(self) -> None:
+        present = self._values[~self._is_blank]
+        others = [value for value in present if not is_quantity(value)]
+        if len(present) - len(others) >= max(2, len(others)) and others:
+            note(
+                f"Column {self.name!r} mixes numbers with text, and is read as categories. To read "
+                f"it as numbers, add --missing {' '.join(map(repr, others))}."
+            )
 
     def _with_one_spelling(self, levels: Array) -> Any:
         if changes := respellings(Counter(level for level in levels if isinstance(level, str))):
