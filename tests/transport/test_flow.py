@@ -8,7 +8,7 @@ import pytest
 import torch
 from sklearn.linear_model import LinearRegression
 
-from fdfi import Crossfitting, FlowExplainer
+from fdfi import Crossfitting, FlowExplainer, load
 from fdfi.models import FlowMatchingModel
 from validation.transports import error_rates
 from validation.worlds import CONTINUOUS
@@ -93,6 +93,12 @@ def test_a_saved_flow_gives_the_same_scores(flow, parabola, tmp_path):
         loaded.fit()
 
 
+def test_a_saved_flow_is_not_called_damaged_by_the_reader_of_results(flow, tmp_path):
+    flow.save(tmp_path / "a.flow")
+    with pytest.raises(ValueError, match=r"holds a saved Flow.*FlowMatchingModel\.load"):
+        load(tmp_path / "a.flow")
+
+
 def test_fitting_later_equals_fitting_now(parabola):
     later = FlowExplainer(second, parabola, fit_flow=False)
     assert later.flow_model is None
@@ -119,6 +125,12 @@ def test_a_trained_flow_serves_other_samples_in_any_column_order(parabola):
         data = table[start:][list("dbca")]
         explainer = FlowExplainer(lambda t: t["b"].to_numpy(), data, flow_model=flow)
         assert explainer.diagnostics["latent_independence_label"] == "GOOD"
+
+
+def test_columns_named_like_an_arrays_are_matched_by_name(flow, parabola):
+    data = pd.DataFrame(parabola, columns=["X0", "X1", "X2", "X3"]).iloc[:, ::-1]
+    explainer = FlowExplainer(lambda t: t["X1"].to_numpy(), data, flow_model=flow)
+    assert explainer.diagnostics["latent_independence_label"] == "GOOD"
 
 
 def test_folds_share_a_trained_flow(flow, parabola):

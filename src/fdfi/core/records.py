@@ -40,6 +40,10 @@ class Record:
         }
 
 
+class _OtherKindError(Exception):
+    """A file names a class that its reader may not build."""
+
+
 def save_record(record: Record, path: FilePath) -> None:
     arrays: list[Array] = []
     content = {"format": "fdfi", "version": FORMAT_VERSION, "record": _pack(record, arrays)}
@@ -58,6 +62,11 @@ def load_record(path: FilePath, classes: Iterable[type[Record]]) -> Any:
             content = json.loads(archive.read("record.json"))
             if content["version"] <= FORMAT_VERSION:
                 return _unpack(content["record"], archive, by_name)
+    except _OtherKindError as error:
+        raise ValueError(
+            f"{path} holds a saved {error}, which this function does not read. Results are read "
+            "by fdfi.load, and flows by FlowMatchingModel.load."
+        ) from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError) as error:
         raise ValueError(f"{path} is damaged, or was not saved by fdfi: {error}") from error
     raise ValueError(
@@ -98,6 +107,8 @@ def _unpack(value: Any, archive: zipfile.ZipFile, classes: dict[str, type[Record
     match value:
         case list():
             return [unpack(item) for item in value]
+        case {"record": name} if name not in classes:
+            raise _OtherKindError(name)
         case {"record": name, "fields": packed}:
             return classes[name](**{field: unpack(item) for field, item in packed.items()})
         case {"array": index}:

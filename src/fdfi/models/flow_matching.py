@@ -170,9 +170,11 @@ def names_in(flow: Flow, schema: Schema) -> tuple[str, ...]:
         raise ValueError(
             f"The flow was trained on {len(flow.columns)} columns, but data has {len(names)}."
         )
-    if schema.container == "numpy" or flow.columns == tuple(f"X{j}" for j in range(len(names))):
+    unknown = sorted(set(names) - set(flow.columns))
+    is_unnamed = flow.columns == tuple(f"X{j}" for j in range(len(names)))
+    if schema.container == "numpy" or (unknown and is_unnamed):
         return flow.columns
-    if unknown := sorted(set(names) - set(flow.columns)):
+    if unknown:
         raise ValueError(f"The flow was not trained on the column {listing(unknown)}.")
     return names
 
