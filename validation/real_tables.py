@@ -122,7 +122,7 @@ def run(options):
                 "table": name,
                 "shape": f"{result.settings['rows']:,} x {len(result.feature_names)}",
                 "path": result.path,
-                "seconds": max(seconds for _, seconds in runs),
+                "seconds": np.median([seconds for _, seconds in runs]),
                 "held-out R²": result.fit["r2"],
                 "significant": tests[0]["reject_null"].sum(),
                 "noise flagged": f"{flagged.sum()} of {flagged.size}",

@@ -95,7 +95,11 @@ def with_refit_error(estimate: Estimate, label_noise: Estimate, method: str) -> 
     is_live = estimate.se > 0
     if not noise[is_live].any():
         return estimate
-    covariance = estimate.covariance + np.diag(_REFIT_SHARE * np.median(noise[is_live]) * is_live)
+    # The gains are correlated as the noise is, which matters for groups.
+    units = _ratio(is_live.astype(float), np.sqrt(noise))
+    correlation = label_noise.covariance * np.outer(units, units)
+    np.fill_diagonal(correlation, is_live)
+    covariance = estimate.covariance + _REFIT_SHARE * np.median(noise[is_live]) * correlation
     if method == "scpi":
         variance = np.diagonal(covariance)
         clarity = np.maximum(_ratio(estimate.score, np.sqrt(variance)) / _CLEAR_ZSCORE, 1)

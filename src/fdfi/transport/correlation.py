@@ -15,7 +15,7 @@ _ROWS_PER_VARIABLE = 3
 _ROWS_PER_DISCRETE_VARIABLE = 5
 # Below this conditional variance, a Gibbs sampler would hardly move.
 _LEAST_VARIANCE = 0.02
-_MENDING_ROUNDS = 15
+_MENDING_ROUNDS = 40
 _EDGE_MARGIN = 1.05
 
 
