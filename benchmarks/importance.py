@@ -70,14 +70,15 @@ def peer_times(name, correlation):
     return {tool: best_time(call, budget=1.5)[0] for tool, call in tools.items()}
 
 
-def monte_carlo_error(name, correlation, n_rows=50):
+def monte_carlo_error(name, options, n_rows=200):
     """The spread of the scores over seeds, relative to their size, with whichever fdfi is here."""
     from fdfi.explainers import OTExplainer
 
-    model, data, _, X, _ = problem(name, correlation)
+    model, data, _, X, _ = problem(name, "dense")
+    model = model if options else probability_or_value(model)
     scores = np.array(
         [
-            OTExplainer(probability_or_value(model), data, random_state=seed)(X[:n_rows])["phi_X"]
+            OTExplainer(model, data, random_state=seed, **options)(X[:n_rows])["phi_X"]
             for seed in range(8)
         ]
     )
@@ -92,6 +93,7 @@ def our_times(name, correlation):
     return {
         "path": path,
         "fdfi": best_time(lambda: OTExplainer(model, data)(X), repeats=5)[0],
+        "fdfi, 16 draws": best_time(lambda: OTExplainer(model, data, nsamples=16)(X), repeats=5)[0],
         "fdfi, EOT": best_time(lambda: EOTExplainer(model, data)(X), repeats=5)[0],
     }
 
@@ -110,11 +112,12 @@ def run(options):
     errors = [
         {
             "model": name,
-            "fdfi": monte_carlo_error(name, "dense"),
-            "PyPI's fdfi": call_in(PEERS, monte_carlo_error, name, "dense"),
+            "fdfi": monte_carlo_error(name, {"nsamples": 12}),
+            "fdfi, 16 draws": monte_carlo_error(name, {"nsamples": 16}),
+            "PyPI's fdfi": call_in(PEERS, monte_carlo_error, name, {}),
         }
         for name in ("forest", "XGBoost", "linear", "MLP")
         if options.only in f"error: {name}"
     ]
     if errors:
-        print_table("Relative Monte Carlo error on 50 rows", errors)
+        print_table("Relative Monte Carlo error on 200 rows", errors)

@@ -33,10 +33,11 @@ X, Y, _ = WORLD.sample(600, np.random.default_rng(0))
 )
 @pytest.mark.parametrize("model", [linear, LinearRegression()])
 def test_any_splitter_estimates_the_truth(model, cv):
-    ci = Crossfitting(model, X, cv=cv, y=Y)().conf_int(alpha=0.001)
+    result = Crossfitting(model, X, cv=cv, y=Y)()
+    ci = result.conf_int(alpha=0.001)
     truth = WORLD.truth("cpi", True)
     assert ((ci["ci_lower"] <= truth) & (truth <= ci["ci_upper"])).all()
-    assert ci["reject_null"][:5].all()
+    assert result.conf_int()["reject_null"].tolist() == [True] * 5 + [False] * 5
 
 
 def test_repeating_folds_does_not_pretend_to_add_rows():

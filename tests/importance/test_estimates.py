@@ -93,6 +93,13 @@ def test_workers_and_batches_change_nothing(options):
     assert max(sizes) <= options.get("batch_size", 2**17)
 
 
+def test_draws_are_balanced_across_rows():
+    X, _ = sample(1400)
+    scores = [OTExplainer(linear, X[:400], random_state=s)(X[400:])["phi_X"][0] for s in range(10)]
+    # Fifty independent draws per row would leave about 0.6%.
+    assert np.std(scores) < 0.002 * np.mean(scores)
+
+
 def test_more_draws_mean_less_monte_carlo_error():
     X, _ = sample(300)
 

@@ -126,7 +126,7 @@ class Crossfitting(Explainer[ImportanceResult]):
     def __call__(self) -> ImportanceResult:
         template = self._template
         codes, design, settings = template._codes, template._design, template._settings
-        groups = jackknife_groups(design, codes.shape[1], settings.rng("groups"))
+        groups = jackknife_groups(design, codes.shape[1])
         tested, run = pool_runs(self._runs(groups), [test for _, test in self._folds], design)
         design = design.take(tested)
         targets = None if self._targets is None else self._targets[tested]

@@ -202,7 +202,7 @@ class DisentanglingExplainer(Explainer[ImportanceResult], ABC):
     def _fitted(self, schema: Schema, codes: Array, design: Design) -> tuple[Transport, Array]:
         """A transport for these rows, and each row's jackknife group."""
         rng, rows = self._settings.rng("transport"), np.arange(design.n_rows)
-        groups = jackknife_groups(design, len(schema), self._settings.rng("groups"))
+        groups = jackknife_groups(design, len(schema))
         background = make_background(schema, codes, design, groups, rows, rng)
         with blas_threads_for(len(schema)):
             return self._fit_transport(background, rng), groups

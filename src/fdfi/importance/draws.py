@@ -1,5 +1,7 @@
 """Stratified draws of new values for each latent."""
 
+import itertools
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,11 +18,40 @@ _SPARE_ROWS = 5
 
 
 def stratified_quantiles(n_rows: int, nsamples: int, rng: np.random.Generator) -> Array:
-    """(rows, nsamples): two independent halves, each with one draw per equal slice of (0, 1)."""
+    """(rows, nsamples): two independent halves, each with one draw per equal slice of (0, 1).
+
+    Offsets within a slice follow a randomly shifted Kronecker sequence down the rows. Each is
+    uniform, yet neighbouring rows get offsets that balance, so their errors cancel in the mean.
+    """
     sizes = [size for size in ((nsamples + 1) // 2, nsamples // 2) if size]
     slices = np.concatenate([np.arange(size) for size in sizes])
-    quantiles = (slices + rng.random((n_rows, nsamples))) / np.repeat(sizes, sizes)
-    return np.clip(quantiles, 1e-12, 1 - 1e-12)
+    offsets = rng.random(nsamples) + np.arange(n_rows)[:, None] * _strides(nsamples)
+    return np.clip((slices + offsets % 1) / np.repeat(sizes, sizes), 1e-12, 1 - 1e-12)
+
+
+def neighbour_ranks(positions: Array) -> Array:
+    """(rows, K): each row's rank along each latent, which picks its row of quantiles."""
+    ranks = np.empty(positions.shape, dtype=np.int32)
+    order = np.argsort(positions.T.round(7), kind="stable")
+    np.put_along_axis(ranks.T, order, np.arange(len(positions), dtype=np.int32), axis=1)
+    return ranks
+
+
+def _strides(count: int) -> Array:
+    """Irrational steps, with no rational relation, that are far from 0, ⅓, ½, ⅔ and 1."""
+    strides: list[float] = []
+    for number in itertools.count(2):
+        stride = math.sqrt(number) % 1
+        is_square_free = all(number % root**2 for root in range(2, math.isqrt(number) + 1))
+        if (
+            is_square_free
+            and 0.21 < min(stride, 1 - stride) < 0.46
+            and abs(abs(stride - 0.5) - 1 / 6) > 0.02
+        ):
+            strides.append(stride)
+        if len(strides) == count:
+            break
+    return np.array(strides)
 
 
 @dataclass(frozen=True)
@@ -44,10 +75,14 @@ class Pool:
         return cls(values, np.maximum(values.std(axis=0), 1e-6))
 
     def at(self, quantiles: Array) -> Array:
-        """Draws (rows, nsamples, K) at quantiles (rows, nsamples)."""
+        """Draws at quantiles of shape (rows, nsamples, K)."""
         if self.values is None:
-            return ndtri(quantiles)[:, :, None] * self.spread
-        return self.values[(quantiles * len(self.values)).astype(np.intp)]
+            return ndtri(quantiles)
+        size, count = self.values.shape
+        cells = (quantiles * size).astype(np.intp)
+        cells *= count
+        cells += np.arange(count)
+        return self.values.take(cells, mode="clip")
 
 
 def background_pool(method: str, transport: Transport) -> Pool | None:

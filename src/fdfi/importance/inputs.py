@@ -50,11 +50,14 @@ def read_data(
     return replace(schema, columns=tuple(columns)), codes
 
 
-def jackknife_groups(design: Design, n_columns: int, rng: np.random.Generator) -> Array:
-    """Deal rows, or whole clusters, into groups."""
+def jackknife_groups(design: Design, n_columns: int) -> Array:
+    """Deal rows, or whole clusters, into groups.
+
+    The deal is always the same, so that the bias correction does not vary with the seed.
+    """
     units = np.arange(design.n_rows) if design.clusters is None else design.clusters
     count = _GROUPS if n_columns < _WIDE else _GROUPS_FOR_WIDE_TABLES
-    return rng.permutation(units.max() + 1)[units] % count
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % count
 
 
 def make_background(

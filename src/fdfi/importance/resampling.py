@@ -11,7 +11,13 @@ import numpy as np
 from fdfi.core.model import Model
 from fdfi.core.parallel import blas_threads_for, row_blocks, run_tasks
 from fdfi.core.types import Array
-from fdfi.importance.draws import Pool, background_pool, own_pool, stratified_quantiles
+from fdfi.importance.draws import (
+    Pool,
+    background_pool,
+    neighbour_ranks,
+    own_pool,
+    stratified_quantiles,
+)
 from fdfi.importance.paths import Path, choose_path
 from fdfi.importance.response import Response, Sweep
 from fdfi.importance.scoring import row_scores
@@ -64,6 +70,7 @@ class _Task:
     encoding: Encoding
     positions: Array
     quantiles: Array
+    ranks: Array
     targets: Array | None
     weights: Array
     is_probed: Array
@@ -87,7 +94,8 @@ class _Scorer:
     def _score(self, task: _Task, rows: slice) -> tuple[Array, Array, Response]:
         """Scores of shape (labelled or not, methods, rows, K)."""
         loss, methods = self.settings.loss, self.settings.methods
-        steps = self.pool.at(task.quantiles[rows])
+        quantiles = task.quantiles.take(task.ranks[rows], axis=0).swapaxes(1, 2).copy()
+        steps = self.pool.at(quantiles)
         steps -= task.positions[rows, None]
         own, shifts = self.path.predict(task.encoding[rows], steps)
         loss.check_predictions(own)
@@ -103,7 +111,7 @@ class _Scorer:
         probed = np.flatnonzero(task.is_probed[rows])
         steps /= self.pool.spread
         response = Response.measure(
-            Sweep(steps, task.quantiles[rows], shifts, power * is_real, task.weights[rows]),
+            Sweep(steps, quantiles, shifts, power * is_real, task.weights[rows]),
             scores,
             self.settings,
             lambda factor: scored(targets, factor * shifts),
@@ -191,12 +199,14 @@ def _passes(
                 )
             else:
                 pool, positions = shared_pool, encoding.latents
+            ranks = neighbour_ranks(positions)
             tasks = [
                 _Task(
                     slice(rows.start + part.start, rows.start + part.stop),
                     encoding[part],
                     positions[part],
-                    quantiles[part],
+                    quantiles,
+                    ranks[part],
                     None if targets is None else targets[rows][part],
                     weights[rows][part],
                     is_probed[rows][part],

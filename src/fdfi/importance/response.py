@@ -23,7 +23,7 @@ class Sweep:
 
     Attributes:
         steps: (n, S, K) distances to the draws, in standard deviations.
-        quantiles: (n, S) of the draws.
+        quantiles: (n, S, K) of the draws.
         shifts: (n, S, K, outputs) changes in the predictions.
         power: (n, K) their mean squares.
     """
@@ -59,7 +59,7 @@ class Response:
         variance: (K,) of the predictions along each latent.
         growth: (M, K) derivative of the scores in the log of that variance.
         excess: (bins, K) squared shifts beyond the linear ones, by the draw's quantile.
-        draws: (bins,) the weight of the draws in each bin.
+        draws: (bins, K) the weight of the draws in each bin.
         probes: For a few rows of a curved model, their local gradients, slopes and weights.
     """
 
@@ -99,13 +99,18 @@ class Response:
         growth = np.broadcast_to(variance, (len(scores), len(variance)))
         if not settings.loss.is_quadratic:
             growth = weights @ (scores - rescore(_SHRINK)) / (1 - _SHRINK**2)
-        excess, draws = np.zeros((_BINS, len(variance))), np.zeros(_BINS)
+        excess, draws = np.zeros((2, _BINS, len(variance)))
         if _pool_matters(settings) and not is_linear:
             beyond = np.einsum("nsko,nsko->nsk", sweep.shifts, sweep.shifts)
             beyond -= sweep.steps**2 * (slopes**2).sum(axis=1)[:, None]
-            in_bin = (sweep.quantiles * _BINS).astype(np.intp) == np.arange(_BINS)[:, None, None]
-            masses = (in_bin * weights[:, None]).reshape(_BINS, -1)
-            excess, draws = masses @ beyond.reshape(-1, len(variance)), masses.sum(axis=1)
+            cells = (sweep.quantiles * _BINS).astype(np.intp) * len(variance) + np.arange(
+                len(variance)
+            )
+            masses = np.broadcast_to(weights[:, None, None], cells.shape)
+            excess, draws = (
+                np.bincount(cells.ravel(), values.ravel(), excess.size).reshape(excess.shape)
+                for values in (masses * beyond, masses)
+            )
         probes: tuple[tuple[Array, ...], ...] = ()
         if len(probed) and not is_linear:
             probes = ((gradients(), slopes[probed], weights[probed]),)
@@ -164,8 +169,8 @@ class Response:
         """(groups, K): how deleting a group from the pool changes the non-linear part of scpi."""
         background, latents = transport.background, transport.background_latents
         # One draw's worth of the overall mean steadies a bin that few draws fell in.
-        overall = self.excess.sum(axis=0) / self.draws.sum()
-        by_bin = (self.excess + overall) / (self.draws[:, None] + 1) / 2
+        overall = self.excess.sum(axis=0) / self.draws.sum(axis=0)
+        by_bin = (self.excess + overall) / (self.draws + 1) / 2
         edges = np.quantile(latents, np.arange(1, _BINS) / _BINS, axis=0)
         bins = np.column_stack(
             [np.searchsorted(*pair) for pair in zip(edges.T, latents.T, strict=True)]

@@ -73,7 +73,7 @@ class FlowMatchingModel:
             raise ValueError(f"dim is {dim}, but X has {self.dim} columns.")
         design = Design.checked(len(codes), sample_weight, clusters)
         rng = np.random.default_rng([self._seed, 0])
-        groups, rows = jackknife_groups(design, self.dim, rng), np.arange(len(codes))
+        groups, rows = jackknife_groups(design, self.dim), np.arange(len(codes))
         self._background = make_background(schema, codes, design, groups, rows, rng)
 
     def fit(self, num_steps: int | None = None, verbose: bool | str = False) -> Self:
