@@ -57,6 +57,7 @@ nav:
       - Kernel Shapley: figures/kernel-shapley-benchmarks.md
       - Alternatives: figures/alternatives-benchmarks.md
       - Transfer entropy: figures/transfer-entropy-benchmarks.md
+      - Command line: figures/command-line-benchmarks.md
   - Validation:
       - Importance: figures/importance-validation.md
       - Transports: figures/transports-validation.md

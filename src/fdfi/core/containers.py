@@ -156,8 +156,8 @@ def _write_pandas(column: Column, codes: Array) -> Any:
         return pd.Series(taken, dtype=dtype, copy=False)
     if pd.api.types.is_object_dtype(dtype):
         if column.kind == "date":
-            times = seconds_to_times(codes, column.time_dtype.startswith("m"))
-            objects = times.astype(column.time_dtype).astype(object)
+            ticks = seconds_to_times(codes, column.time_dtype.startswith("m"))
+            objects = ticks.astype(column.time_dtype).astype(object)
         else:
             objects = (np.nan_to_num(codes).astype(np.int64) if column.step else codes).astype(
                 object

@@ -104,7 +104,7 @@ def read_table(
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{argument} has more than one column named {listing(repeated)}.")
     if (infinite := np.isinf(codes)).any():
-        row, position = np.unravel_index(infinite.argmax(), codes.shape)
+        row, position = divmod(int(infinite.argmax()), codes.shape[1])
         raise ValueError(f"{argument} has an infinity in column {names[position]!r}, row {row}.")
     if categorical_features is not None:
         codes = codes.copy()
@@ -146,7 +146,7 @@ def _as_array(table: Table, argument: str) -> Array:
     if hasattr(table, "toarray"):
         raise TypeError(f"{argument} is sparse; pass {argument}.toarray().")
     if np.ma.isMaskedArray(table):
-        table = table.astype(float).filled(np.nan)
+        table = np.ma.filled(table.astype(float), np.nan)
     array = np.asarray(table)
     if array.dtype.kind == "U" and not isinstance(table, np.ndarray):
         array = np.asarray(table, dtype=object)  # keep the numbers in mixed rows as numbers
@@ -159,7 +159,7 @@ def _as_array(table: Table, argument: str) -> Array:
 
 
 def _read_floats(table: Array) -> tuple[list[Column], Array]:
-    gaps = np.isnan(table).any(axis=0).tolist()
+    gaps: Any = np.isnan(table).any(axis=0).tolist()
     columns = [
         Column(f"X{position}", "continuous", table.dtype, has_missing=gap)
         for position, gap in enumerate(gaps)

@@ -32,7 +32,7 @@ class EOTExplainer(DisentanglingExplainer):
             ``"auto"``, which is Gower if any column is discrete.
         **options: The other arguments of `DisentanglingExplainer`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).exponential(size=(4000, 2))
         >>> explainer = EOTExplainer(lambda X: X[:, 0], X[:2000], epsilon=0.001)

@@ -33,7 +33,7 @@ class FlowExplainer(DisentanglingExplainer):
         verbose: ``"final"`` prints the outcome of training, and ``True`` its progress too.
         **options: The other arguments of `DisentanglingExplainer`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).normal(size=(1500, 3))
         >>> X[:, 1] = X[:, 0] ** 2 + 0.3 * X[:, 1]

@@ -32,7 +32,7 @@ class KernelExplainer(ShapleyExplainer):
         n_jobs: Threads to use. By default, every core for a scikit-learn model, and one for
             others, which may not be safe to call from several.
 
-    Example:
+    Examples:
         >>> explainer = KernelExplainer(lambda X: X[:, 0] * X[:, 1], [[0.0, 0.0]])
         >>> explainer([[2.0, 3.0]])["shap_values"].round(6).tolist()
         [[3.0, 3.0]]

@@ -33,7 +33,7 @@ class LinearExplainer(ShapleyExplainer):
     Raises:
         TypeError: The model is not a sum of one term per column. `KernelExplainer` takes any.
 
-    Example:
+    Examples:
         >>> from sklearn.linear_model import LinearRegression
         >>> X = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]
         >>> model = LinearRegression().fit(X, [0, 2, 4, 6])

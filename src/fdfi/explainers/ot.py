@@ -14,7 +14,7 @@ class OTExplainer(DisentanglingExplainer):
     values, and suits data whose dependence is roughly linear; `diagnostics` says whether it is.
     The arguments are those of `DisentanglingExplainer`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).normal(size=(2000, 2))
         >>> result = OTExplainer(lambda X: 2 * X[:, 0], X[:1000])(X[1000:])

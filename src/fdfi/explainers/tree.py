@@ -48,7 +48,7 @@ class TreeExplainer(ShapleyExplainer):
     Raises:
         TypeError: The model has no exact form as trees. `KernelExplainer` takes any model.
 
-    Example:
+    Examples:
         >>> from sklearn.tree import DecisionTreeRegressor
         >>> X = [[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]]
         >>> model = DecisionTreeRegressor().fit(X, [0, 0, 0, 8])

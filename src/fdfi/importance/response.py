@@ -99,7 +99,8 @@ class Response:
         growth = np.broadcast_to(variance, (len(scores), len(variance)))
         if not settings.loss.is_quadratic:
             growth = weights @ (scores - rescore(_SHRINK)) / (1 - _SHRINK**2)
-        excess, draws = np.zeros((2, _BINS, len(variance)))
+        excess: Array = np.zeros((_BINS, len(variance)))
+        draws: Array = np.zeros_like(excess)
         if _pool_matters(settings) and not is_linear:
             beyond = np.einsum("nsko,nsko->nsk", sweep.shifts, sweep.shifts)
             beyond -= sweep.steps**2 * (slopes**2).sum(axis=1)[:, None]

@@ -40,7 +40,7 @@ class FlowMatchingModel:
         clusters: The cluster of each row. Clusters are held out whole.
         random_state: The seed of every random draw.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X = np.random.default_rng(0).normal(size=(1000, 3))
         >>> X[:, 1] = X[:, 0] ** 2 + 0.3 * X[:, 1]
