@@ -165,7 +165,7 @@ def _write_pandas(column: Column, codes: Array) -> Any:
         objects[missing] = column.missing_marker
         return pd.Series(objects, dtype=object, copy=False)
     if column.kind == "date":
-        times = pd.Series(seconds_to_times(codes, is_duration(dtype)))
+        times: Any = pd.Series(seconds_to_times(codes, is_duration(dtype)))
         if getattr(dtype, "tz", None) is not None:
             times = times.dt.tz_localize("UTC").dt.tz_convert(dtype.tz)
         return times.astype(dtype)
