@@ -137,7 +137,7 @@ def resample(
     with_free: bool = False,
     in_sample: bool = False,
     stream: int = 0,
-    progress: str | None = "Explaining",
+    progress: str = "Explaining",
 ) -> Run:
     """Score every latent of every row.
 
@@ -154,7 +154,7 @@ def resample(
     credits = (transport.shares / transport.n_encodings, transport.owners / transport.n_encodings)
     rows = np.zeros((1 + with_free, n_methods, len(TARGETS), *codes.shape))
     predictions = np.empty((len(codes), model.n_outputs))
-    responses = []
+    total: Response | None = None
     # A model that we call from one thread keeps its own BLAS threads.
     with blas_threads_for(codes.shape[1]) if path.is_thread_safe else nullcontext():
         for pool, tasks in _passes(transport, explained, settings, stream):
@@ -162,16 +162,16 @@ def resample(
                 _Scorer(path, pool, settings, with_free),
                 tasks,
                 settings.n_jobs,
-                progress=progress and _label(progress, tasks, len(codes)),
+                progress=_label(progress, tasks, len(codes)),
                 threads_by_default=path.is_thread_safe,
             )
             for task, (scores, own, response) in zip(tasks, results, strict=True):
                 for target, credit in enumerate(credits):
                     rows[:, :, target, task.rows] += scores @ credit.T
                 predictions[task.rows] = own
-                responses.append(response)
-                responses = [reduce(add, responses)]
-        replicates = responses[0].replicates(transport, settings, in_sample)
+                total = response if total is None else total + response
+        assert total is not None
+        replicates = total.replicates(transport, settings, in_sample)
     shares = transport.shares @ transport.owners.T
     return Run(rows, replicates, predictions, shares, transport.attenuation, path.name, fitted)
 
